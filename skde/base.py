@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skde.cell_types import fit_cell_types, warn_if_rows_are_cells
 from skde.data.aggregate import aggregate, drop_empty
+from skde.data.cells import Cells
 from skde.data.design import Design, StudyDesign
 from skde.data.formula import Formula, parse_formula
 from skde.data.labels import (
@@ -24,19 +25,26 @@ from skde.data.labels import (
     resolve_labels,
     skipped_table,
 )
-from skde.data.limits import RESULT_ROWS, refuse_above
-from skde.data.matrix import Matrix, is_anndata, read_matrix, record_features
-from skde.data.parameters import FLAG, N_JOBS, NAME, PROBABILITY, SEED, check_parameters, whole
 from skde.data.profiles import Profiles
 from skde.data.replication import check_independent_samples
+from skde.data.samples import Samples
 from skde.data.support import Support
-from skde.data.values import SCALES
+from skde.matrix.container import Matrix, is_anndata, read_matrix, record_features
+from skde.matrix.csr import as_csr
+from skde.matrix.values import SCALES
 from skde.parallel import thread_map, threads
 from skde.results import Block, Statistics, result_table, set_padj
 from skde.stats.fdr import benjamini_hochberg
-from skde.units.cells import Cells
-from skde.units.csr import as_csr
-from skde.units.samples import Samples
+from skde.validation.limits import RESULT_ROWS, refuse_above
+from skde.validation.parameters import (
+    FLAG,
+    N_JOBS,
+    NAME,
+    PROBABILITY,
+    SEED,
+    check_parameters,
+    whole,
+)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

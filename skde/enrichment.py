@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, stats
 
-from skde.data.choices import listing, unknown
 from skde.results import as_table
+from skde.validation.choices import listing, unknown
 
 _SIGNS = {"up": [1], "down": [-1], "any": [-1, 0, 1]}
 _COLUMNS = {

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from scipy.stats import rankdata
 from sklearn import metrics
 
-from skde.data.parameters import PROBABILITY, check_arguments, whole
 from skde.results import as_table
 from skde.truth import align_with_truth
+from skde.validation.parameters import PROBABILITY, check_arguments, whole
 
 __all__ = [
     "accuracy",

@@ -11,14 +11,14 @@ from sklearn.model_selection import BaseCrossValidator
 
 from skde.data.design import MIN_REPLICATES
 from skde.data.labels import resolve_labels
-from skde.data.parameters import check_arguments, check_parameters, generator, number, whole
 from skde.results import as_table
-from skde.simulation.donors import donor_codes
-from skde.simulation.effects import Effects
-from skde.simulation.estimators import fit_copy
-from skde.simulation.mock import MockExperiment, adapt
-from skde.simulation.trials import Trial
+from skde.simulation.generators.effects import Effects
+from skde.simulation.harness.estimators import fit_copy
+from skde.simulation.harness.trials import Trial
+from skde.simulation.spiking.donors import donor_codes
+from skde.simulation.spiking.mock import MockExperiment, adapt
 from skde.truth import CHANGE, KEYS
+from skde.validation.parameters import check_arguments, check_parameters, generator, number, whole
 
 __all__ = ["SampleSplit", "replication_score", "spike_in_score"]
 

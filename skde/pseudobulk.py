@@ -18,10 +18,10 @@ from skde.data.labels import (
     resolve_labels,
     skipped_table,
 )
-from skde.data.matrix import Matrix, read_matrix, record_features
-from skde.data.parameters import N_JOBS, NAME, SEED, check_parameters, whole
-from skde.data.values import SCALES
+from skde.matrix.container import Matrix, read_matrix, record_features
+from skde.matrix.values import SCALES
 from skde.parallel import threads
+from skde.validation.parameters import N_JOBS, NAME, SEED, check_parameters, whole
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

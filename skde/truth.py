@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from skde.data.choices import listing
 from skde.data.labels import combine_codes
+from skde.validation.choices import listing
 
 KEYS = ("contrast", "cell_type", "gene")
 CHANGE = "log2_fold_change"

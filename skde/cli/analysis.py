@@ -16,13 +16,13 @@ from skde.cli.messages import step
 from skde.cli.options import NONE
 from skde.cli.outputs import check_outputs, staged
 from skde.cli.study import open_study, show_samples
-from skde.data.choices import listing, unknown
 from skde.data.contrasts import reference_first
 from skde.data.labels import N_CELLS, Labels
 from skde.enrichment import over_representation
 from skde.introspection import tests_cells, underlying_test
 from skde.io import read_gene_sets
 from skde.pseudobulk import PseudoBulk
+from skde.validation.choices import listing, unknown
 
 _SOURCES = ("input", "metadata", "layer", "gene_network", "cell_network", "gene_sets")
 

@@ -16,7 +16,7 @@ from skde.cli.outputs import check_outputs, staged, write_record
 from skde.cli.study import open_study, show_samples
 from skde.introspection import tests_cells
 from skde.io import write_tsv
-from skde.io.source import require
+from skde.io.parsing.source import require
 from skde.plotting import comparison_boxplot
 from skde.report.summaries import parameters
 from skde.simulation import audit, compare, summarize

@@ -7,10 +7,10 @@ import pandas as pd
 
 from skde.cli.estimators import literal
 from skde.cli.options import NONE, OPTIONS
-from skde.data.choices import unknown
 from skde.data.formula import quote
 from skde.data.labels import DEFAULT_KEYS, DONOR
-from skde.io.names import fold
+from skde.io.parsing.names import fold
+from skde.validation.choices import unknown
 
 _NAME_IN_FORMULA = re.compile(r"`([^`]*)`|(?<![\w.])([^\W\d][\w.]*+)(?!\s*[(=])")
 

@@ -10,8 +10,8 @@ import click
 import skde
 from skde.base import DifferentialExpression
 from skde.cli.options import METHODS, NONE, OPTIONS
-from skde.data.choices import listing, unknown
-from skde.data.parameters import check_parameters
+from skde.validation.choices import listing, unknown
+from skde.validation.parameters import check_parameters
 
 _WORDS = {"none": None, "true": True, "false": False}
 _NETWORK_FILTERS = ("organism", "min_score", "string_info")

@@ -7,10 +7,10 @@ from anndata import AnnData
 
 from skde.cli.columns import label_keys, respell, standardize
 from skde.cli.messages import show_table, step
-from skde.data.choices import listing
 from skde.data.labels import Labels, keys_of, resolve_labels
 from skde.io import read_counts
 from skde.report.summaries import replicates
+from skde.validation.choices import listing
 
 _FILE_HINTS = ("metadata", "genes_in", "id_column", "sheet", "decimal")
 

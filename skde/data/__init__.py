@@ -1,1 +1,1 @@
-"""What a user passes becomes plain arrays here."""
+"""What the rows and genes mean: labels, donors, designs, networks and one cell type's profiles."""

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from skde.data.labels import N_CELLS, Labels, Skipped, combine_codes
-from skde.data.limits import DENSE_VALUES, refuse_above
-from skde.data.matrix import Matrix
-from skde.data.sums import sum_rows
+from skde.matrix.container import Matrix
+from skde.matrix.sums import sum_rows
+from skde.validation.limits import DENSE_VALUES, refuse_above
 
 
 def aggregate(

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from skde.data.choices import listing, position, unknown
 from skde.data.formula import ModelMatrix
-from skde.data.limits import DENSE_VALUES, refuse_above
+from skde.validation.choices import listing, position, unknown
+from skde.validation.limits import DENSE_VALUES, refuse_above
 
 REST = "rest"
 OMNIBUS = "omnibus"

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from skde.data.choices import listing
 from skde.data.contrasts import Coefficients, Levels, read_questions, reference_first
 from skde.data.formula import Formula, ModelMatrix, design_columns, warn_of_numbered_ids
 from skde.data.labels import Labels, Skipped, combine_codes
-from skde.data.limits import DENSE_VALUES, refuse_above
 from skde.data.replication import rests_on_blocks
+from skde.validation.choices import listing
+from skde.validation.limits import DENSE_VALUES, refuse_above
 
 MIN_REPLICATES = 2
 _TOLERANCE = 1e-7

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from skde.data.choices import listing, unknown
 from skde.data.labels import ALL, DONOR, Labels, combine_codes
-from skde.data.limits import DENSE_VALUES, DESIGN_COLUMNS, refuse_above
+from skde.validation.choices import listing, unknown
+from skde.validation.limits import DENSE_VALUES, DESIGN_COLUMNS, refuse_above
 
 TRANSFORMS = ("C", "I", "log", "log2", "log10", "sqrt", "center", "scale", "poly", "bs")
 _ARITHMETIC = (ast.BinOp, ast.UnaryOp, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.USub)

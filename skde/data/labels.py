@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from skde.data.choices import listing, unknown
-from skde.data.matrix import is_anndata
+from skde.matrix.container import is_anndata
+from skde.validation.choices import listing, unknown
 
 DEFAULT_KEYS = ("condition", "sample", "cell_type")
 N_CELLS = "n_cells"

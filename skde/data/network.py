@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from skde.data.choices import listing
+from skde.validation.choices import listing
 
 
 class Network(NamedTuple):

@@ -9,10 +9,10 @@ import pandas as pd
 import scipy.sparse as sp
 
 from skde.data.design import Contrast, Design
-from skde.data.limits import DENSE_VALUES, refuse_above
-from skde.data.matrix import Matrix
-from skde.data.moments import GroupMoments, missing_group
-from skde.data.rows import SparseRows
+from skde.matrix.container import Matrix
+from skde.matrix.moments import GroupMoments, missing_group
+from skde.matrix.rows import SparseRows
+from skde.validation.limits import DENSE_VALUES, refuse_above
 
 OK, NOT_EXPRESSED, CONSTANT, TOO_RARE = range(4)
 STATUSES = ("ok", "not expressed", "constant", "too rare")

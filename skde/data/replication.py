@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from skde.data.choices import listing
 from skde.data.formula import quote
 from skde.data.labels import DONOR, Labels
+from skde.validation.choices import listing
 
 
 def check_independent_samples(labels: Labels) -> None:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from skde.data.design import StudyDesign
 from skde.data.formula import Formula
 from skde.data.labels import Labels
-from skde.data.limits import MIXED_MODEL_COLUMNS, refuse_above
 from skde.data.replication import has_several_rows_per_sample
-from skde.data.values import SCALES
+from skde.matrix.values import SCALES
+from skde.validation.limits import MIXED_MODEL_COLUMNS, refuse_above
 
 
 @dataclass(frozen=True)

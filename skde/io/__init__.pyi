@@ -1,9 +1,9 @@
 from .atomic import atomic_path as atomic_path
-from .counts import read_counts as read_counts
-from .export import pseudobulk_to_anndata as pseudobulk_to_anndata
-from .export import to_scanpy as to_scanpy
-from .export import z_matrix as z_matrix
-from .gene_sets import read_gene_sets as read_gene_sets
-from .network import read_network as read_network
-from .write import write_tsv as write_tsv
-from .write import write_xlsx as write_xlsx
+from .counts.reader import read_counts as read_counts
+from .export.files import write_tsv as write_tsv
+from .export.files import write_xlsx as write_xlsx
+from .export.objects import pseudobulk_to_anndata as pseudobulk_to_anndata
+from .export.objects import to_scanpy as to_scanpy
+from .export.objects import z_matrix as z_matrix
+from .networks.gene_sets import read_gene_sets as read_gene_sets
+from .networks.reader import read_network as read_network

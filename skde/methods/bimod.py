@@ -6,10 +6,10 @@ import numpy as np
 
 from skde.base import DifferentialExpression
 from skde.data.design import Contrast, Design
-from skde.data.moments import Moments
 from skde.data.profiles import Profiles
 from skde.data.sides import side_sizes
 from skde.data.support import Support
+from skde.matrix.moments import Moments
 from skde.parallel import thread_map
 from skde.results import Statistics
 from skde.stats.tails import z_from_chi2

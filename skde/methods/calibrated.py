@@ -6,12 +6,12 @@ import numpy as np
 
 from skde.data.design import Design
 from skde.data.profiles import TOO_RARE, Profiles
+from skde.data.samples import Samples
 from skde.parallel import thread_map
 from skde.results import Block
 from skde.stats.calibrated.moderation import Moderated, moderate
 from skde.stats.calibrated.replicates import ReplicateFit, ReplicateModel
 from skde.stats.voom import voom_response
-from skde.units.samples import Samples
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from skde.base import DifferentialExpression
-from skde.data.columns import Columns, map_columns
 from skde.data.design import Contrast, Design
 from skde.data.profiles import Profiles
 from skde.data.sides import compared_rows, compares_levels, covariates
 from skde.data.support import Support
+from skde.matrix.columns import Columns, map_columns
 from skde.parallel import kernel, thread_map
 from skde.results import Statistics
 from skde.stats.gram import Patterns

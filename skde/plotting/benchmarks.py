@@ -8,7 +8,6 @@ import sklearn.metrics
 from matplotlib.axes import Axes
 from scipy.stats import rankdata
 
-from skde.data.choices import unknown
 from skde.metrics import aucc, auroc
 from skde.plotting.genes import comparison_title
 from skde.plotting.rows import by_name, one_comparison, tested_rows
@@ -26,6 +25,7 @@ from skde.plotting.style import (
 )
 from skde.results import as_table
 from skde.truth import align_with_truth
+from skde.validation.choices import unknown
 
 _RATES = {"fdr": "false discovery rate", "tpr": "power", "auroc": "AUROC", "mcc": "MCC"}
 

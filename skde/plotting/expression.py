@@ -15,8 +15,8 @@ from skde.data.labels import (
     keys_of,
     resolve_labels,
 )
-from skde.data.matrix import is_anndata, read_matrix
 from skde.introspection import label_reader, tests_cells
+from skde.matrix.container import is_anndata, read_matrix
 from skde.plotting.rows import choose
 from skde.pseudobulk import PseudoBulk
 from skde.stats.normalization import log_cpm, tmm_factors

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from skde.data.choices import listing, position
 from skde.results import as_table, final_method
+from skde.validation.choices import listing, position
 
 COMPARISON = ["contrast", "cell_type"]
 _NEEDED = [*COMPARISON, "gene", "log2_fold_change", "z", "pvalue", "significant"]

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from skde.data.choices import listing
 from skde.data.labels import Labels
+from skde.validation.choices import listing
 
 
 def replicates(labels: Labels, min_cells: int = 0) -> pd.DataFrame:

@@ -7,7 +7,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 
-from skde.data.limits import DENSE_VALUES, refuse_above
+from skde.validation.limits import DENSE_VALUES, refuse_above
 
 CONDITIONS = ("ctrl", "case")
 MOST_GENES = 500_000

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from skde.data.limits import refuse_above
 from skde.parallel import kernel
 from skde.stats.gram import add_gram, find_extents, predict, project, solve_in_place
+from skde.validation.limits import refuse_above
 
 _MOST_COEFFICIENTS = 500
 _MOST_STEPS = 200

@@ -60,7 +60,7 @@ def test_the_counts_are_read_once_and_from_disk(skde_, cells, monkeypatch):
     sum_rows, passes = aggregate.sum_rows, []
 
     def spy(values, *args, **options):
-        passes.append((values.shape[0], skde.data.matrix.is_in_memory(values)))
+        passes.append((values.shape[0], skde.matrix.container.is_in_memory(values)))
         return sum_rows(values, *args, **options)
 
     monkeypatch.setattr(aggregate, "sum_rows", spy)

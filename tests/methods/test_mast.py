@@ -5,9 +5,9 @@ from numpy.testing import assert_allclose
 from scipy import linalg, stats
 
 from skde import MAST
-from skde.data.moments import Moments
-from skde.methods import mast
-from skde.stats.hurdle import variance_prior
+from skde.matrix.moments import Moments
+from skde.methods.mast import estimator as mast
+from skde.methods.mast.hurdle import variance_prior
 from tests.fixtures.cells import AS_CELLS, load_cells, read
 from tests.methods.cell_inputs import fit, make_study
 from tests.methods.slow_logistic import slow_logistic

@@ -15,7 +15,7 @@ from skde import Limma, Pipeline, PseudoBulk, TTest
 from skde.metrics import evaluate
 from skde.parallel import n_threads
 from skde.simulation import SCENARIOS, compare, make_cohort, make_network_study, summarize
-from skde.simulation.fingerprint import _library, fingerprint
+from skde.simulation.harness.fingerprint import _library, fingerprint
 
 small = partial(make_cohort, n_genes=150, n_cell_types=2, pseudobulk=True)
 run = partial(compare, scenarios={"small": small}, repeats=3, per_repeat=True, n_jobs=1)
@@ -154,7 +154,7 @@ USER_CODE = """
 from dataclasses import dataclass
 import numba
 from skde import Limma
-from skde.simulation.fingerprint import fingerprint
+from skde.simulation.harness.fingerprint import fingerprint
 SCALE, KINDS = 2, {"x", "y", "z"}
 @numba.njit
 def shrink(z):

@@ -5,8 +5,8 @@ import scipy.sparse as sp
 from scipy import stats
 
 from skde.simulation import SCENARIOS, make_cohort, make_multimodal, make_network_study
-from skde.simulation.network_study import draw_states
-from skde.simulation.zinb import Zinb, draw_cells, fit_zinb
+from skde.simulation.generators.network_study import draw_states
+from skde.simulation.generators.zinb import Zinb, draw_cells, fit_zinb
 
 SMALL = {
     make_cohort: {"n_genes": 80, "n_cells": 10},

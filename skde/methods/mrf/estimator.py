@@ -9,14 +9,13 @@ import pandas as pd
 from sklearn.base import clone
 
 from skde.base import DifferentialExpression
-from skde.data.choices import listing, unknown
 from skde.data.design import Design
 from skde.data.labels import Labels, Skipped
-from skde.data.matrix import Matrix
 from skde.data.network import match_network
-from skde.data.parameters import Rule, check_parameters, whole
 from skde.data.profiles import Profiles
+from skde.data.samples import Samples
 from skde.data.support import Support
+from skde.matrix.container import Matrix
 from skde.methods.calibrated import Evidence, Pending, finish
 from skde.methods.limma import Limma
 from skde.methods.mrf.calibrated import N_DRAWS, fit_calibrated
@@ -33,7 +32,8 @@ from skde.methods.mrf.verdicts import set_q_values, write_verdicts
 from skde.parallel import thread_map
 from skde.results import Block, Statistics
 from skde.stats.tails import p_from_z
-from skde.units.samples import Samples
+from skde.validation.choices import listing, unknown
+from skde.validation.parameters import Rule, check_parameters, whole
 
 MIN_SITES = 100
 MIN_GENES = 20  # fewer in a cell type cannot serve as each other's reference

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from skde.data.choices import listing, unknown
-from skde.data.matrix import Matrix, read_matrix
+from skde.matrix.container import Matrix, read_matrix
 from skde.results import Block, Statistics, make_block
 from skde.stats.tails import p_from_z, z_from_log_p
+from skde.validation.choices import listing, unknown
 
 CONTRAST = "test vs reference"
 _COLUMNS = ("cell_type", "gene", "pvalue", "log2_fold_change")

@@ -7,10 +7,7 @@ import numpy as np
 import pandas as pd
 
 from skde.base import DifferentialExpression
-from skde.data.choices import listing
 from skde.data.design import Contrast, Design
-from skde.data.limits import GENE_PAIR_COMPARISONS, refuse_above
-from skde.data.parameters import PROBABILITY, Rule, whole
 from skde.data.profiles import Profiles
 from skde.data.sides import compares_levels
 from skde.data.support import Support
@@ -29,6 +26,9 @@ from skde.results import Block, Statistics
 from skde.stats.calibrated.replicates import ReplicateFit
 from skde.stats.reference import settle_reference
 from skde.stats.tails import p_from_z
+from skde.validation.choices import listing
+from skde.validation.limits import GENE_PAIR_COMPARISONS, refuse_above
+from skde.validation.parameters import PROBABILITY, Rule, whole
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

@@ -4,9 +4,9 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import ndtri
 
-from skde.data.limits import DENSE_VALUES, refuse_above
 from skde.data.profiles import Profiles
 from skde.parallel import kernel, spans, thread_map
+from skde.validation.limits import DENSE_VALUES, refuse_above
 
 _TASK_VALUES = 1_000_000
 

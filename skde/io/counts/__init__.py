@@ -1,0 +1,1 @@
+"""Read counts, and the labels of their samples or cells."""

@@ -1,0 +1,97 @@
+"""Read counts from any supported format into an AnnData."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+from anndata import AnnData
+
+from skde.io.counts import r, stores, tenx
+from skde.io.counts.annotate import add_metadata, from_table
+from skde.io.counts.count_table import read_count_table
+from skde.io.counts.metadata import read_metadata
+from skde.io.parsing.names import unique_genes
+from skde.io.parsing.numbers import check_decimal
+from skde.io.parsing.source import FileError, FilePath, reading, suffix
+from skde.validation.choices import unknown
+
+
+def read_counts(
+    path: FilePath,
+    *,
+    metadata: FilePath | pd.DataFrame | None = None,
+    backed: bool = False,
+    columns: Sequence[str] = (),
+    genes_in: str | None = None,
+    id_column: str | None = None,
+    sheet: str | None = None,
+    decimal: str | None = None,
+) -> AnnData:
+    """Read counts, and their labels, with a row for each cell or sample.
+
+    Whatever is dropped, renamed or suspicious is reported with a ``UserWarning``.
+
+    Parameters
+    ----------
+    path : path-like
+        An .h5ad file, a Zarr folder, a Matrix Market folder or file, Cell Ranger's .h5, a table
+        in delimited text (compressed or not) or .xlsx, or a matrix or data frame in .rds or
+        .RData.
+    metadata : path-like or DataFrame, optional
+        A table of labels, matched to the counts by name. It has a row for each sample or cell,
+        or for each value of a column that it shares with ``obs``.
+    backed : bool, default=False
+        Leave ``X``, every layer and ``raw.X`` of an .h5ad or Zarr file on disk, and skip ``obsm``,
+        ``obsp`` and most of ``uns``. Other formats are always read into memory.
+    columns : sequence of str, optional
+        Metadata columns to find whatever their letter case, spaces and punctuation, and to offer
+        under these names too. ``condition``, ``sample``, ``cell_type``, ``donor``, ``group`` and
+        ``batch`` always are.
+    genes_in : {"rows", "columns"}, optional
+        A table's orientation. By default the metadata's names settle it; without metadata, genes
+        are in rows unless the table has a ``condition`` column.
+    id_column : str, optional
+        The column that names a table's rows, such as the symbols beside Ensembl ids.
+    sheet : str, optional
+        The workbook's sheet; by default, the first that holds a table.
+    decimal : {".", ","}, optional
+        The decimal mark, for files in which ``1,234`` could be read either way.
+
+    Returns
+    -------
+    AnnData
+        With the labels in ``obs``, and a table's annotation columns in ``var``.
+
+    Raises
+    ------
+    ValueError
+        If a file is damaged or ambiguous, or the metadata matches nothing.
+    """
+    path = Path(path)
+    check_decimal(decimal)
+    if genes_in not in (None, "rows", "columns"):
+        raise unknown("genes_in", genes_in, ["rows", "columns"])
+    labels = None if metadata is None else read_metadata(metadata, decimal)
+    kind = suffix(path)
+    with reading(path, "counts"):
+        if kind in {".h5seurat", ".qs", ".robj"}:
+            raise FileError(path, r.EXPORT_ADVICE)
+        if kind == ".h5ad":
+            adata = stores.read_h5ad(path, backed)
+        elif kind == ".zarr" or any((path / name).exists() for name in ["zarr.json", ".zgroup"]):
+            adata = stores.read_zarr(path, backed)
+        elif kind == ".mtx" or path.is_dir():
+            adata = tenx.read_matrix_market(path)
+        elif kind in {".h5", ".hdf5"}:
+            adata = tenx.read_h5(path)
+        elif kind in r.SUFFIXES:
+            return from_table(path, r.read_r_counts(path, id_column), labels, genes_in, columns)
+        else:
+            table = read_count_table(path, sheet, id_column, decimal)
+            return from_table(path, table, labels, genes_in, columns)
+    genes = unique_genes(path.name, adata.var_names)
+    if not adata.var_names.is_unique:
+        adata.var_names = genes
+    if labels is not None:
+        add_metadata(adata, labels, columns)
+    return adata

@@ -1,0 +1,1 @@
+"""Write results to files, and hand them to other tools."""

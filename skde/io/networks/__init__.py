@@ -1,0 +1,1 @@
+"""Read gene networks and gene sets."""

@@ -1,0 +1,152 @@
+"""Reach the expression matrix and the gene names in whatever container the user passed."""
+
+import sys
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from skde.matrix.arrays import frozen, is_dask, is_in_memory, numeric
+from skde.matrix.tiles import Selection, compute, tiles
+from skde.matrix.values import complaint, find_flaws
+from skde.validation.choices import listing, unknown
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Rows by genes.
+
+    ``values`` is an array, CSR or CSC, an on-disk dataset, a Dask array, or a ``Selection`` of any.
+    """
+
+    values: Any
+    genes: pd.Index
+    named: bool = True
+    log_base: float = 2.0
+    name: str = "X"
+    other_layers: dict[str, Any] = field(default_factory=dict)
+
+    def check(self, flaws: int, scale: str) -> None:
+        """Raise if ``scale`` forbids the ``flaws`` that a pass over the values found."""
+        problem = complaint(flaws, scale)
+        if problem is None:
+            return
+        counts = [name for name, layer in self.other_layers.items() if _holds_counts(layer)]
+        hint = f" Counts are in: {listing(counts)}; set layer={counts[0]!r}." if counts else ""
+        raise ValueError(f"{self.name} {problem}{hint}")
+
+
+def is_anndata(X: Any) -> bool:
+    """Tell whether ``X`` is an AnnData, without the cost of importing anndata."""
+    return "anndata" in sys.modules and isinstance(X, sys.modules["anndata"].AnnData)
+
+
+def read_matrix(X: Any, layer: str | None = None) -> Matrix:
+    """Return the matrix that ``X`` and ``layer`` name. Its values are neither copied nor read."""
+    if is_anndata(X):
+        matrix = _from_anndata(X, layer)
+    elif isinstance(X, str | PathLike):
+        raise ValueError(f"X must be data, not a path. Pass skde.io.read_counts({str(X)!r}).")
+    elif layer is not None:
+        raise ValueError(f"layer={layer!r} needs an AnnData, but X is a {type(X).__name__}.")
+    elif isinstance(X, pd.DataFrame):
+        text = X.columns[[kind not in "biuf" for kind in (dtype.kind for dtype in X.dtypes)]]
+        try:
+            values = X.to_numpy(float if len(text) else None)
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"X must hold numbers only, but these columns do not: {listing(text)}. "
+                "Pass labels as y."
+            ) from None
+        matrix = Matrix(numeric(values), X.columns, log_base=X.attrs.get("log_base", 2.0))
+    else:
+        values = _readable(X)
+        matrix = Matrix(values, pd.Index([f"x{i}" for i in range(values.shape[1])]), named=False)
+    if matrix.genes.hasnans:
+        raise ValueError(f"{matrix.genes.isna().sum()} genes have no name. Name or drop them.")
+    if not matrix.genes.is_unique:
+        twice = matrix.genes[matrix.genes.duplicated()].unique()
+        raise ValueError(
+            f"Gene names must be unique, but there are duplicates: {listing(twice)}. "
+            "In an AnnData, call adata.var_names_make_unique()."
+        )
+    return matrix
+
+
+def record_features(estimator: Any, matrix: Matrix) -> None:
+    """Set the fitted attributes by which scikit-learn knows an estimator's features."""
+    estimator.n_features_in_ = len(matrix.genes)
+    vars(estimator).pop("feature_names_in_", None)
+    if matrix.named and matrix.genes.inferred_type == "string":
+        estimator.feature_names_in_ = matrix.genes.to_numpy(object)
+
+
+def _from_anndata(adata: Any, layer: str | None) -> Matrix:
+    if 0 in adata.shape:
+        raise ValueError(f"The AnnData is empty: {adata.n_obs} rows by {adata.n_vars} genes.")
+    whole, rows, columns = _behind_view(adata)
+    sources = {name: (values, columns) for name, values in whole.layers.items()}
+    sources[None] = whole.X, columns
+    genes = adata.var_names
+    if whole.raw is not None and "raw" not in sources:
+        sources["raw"] = whole.raw.X, None
+        genes = whole.raw.var_names if layer == "raw" else genes
+    names = [name for name in sources if name is not None]
+    if layer not in sources:
+        raise unknown("layer", layer, names)
+    values, own_columns = sources[layer]
+    if values is None:
+        raise ValueError(f"The AnnData has no X. Set layer to one of: {listing(names)}.")
+    values = _readable(values)
+    if not (rows is None and own_columns is None):
+        values = Selection(values, rows, own_columns)
+    others = {n: Selection(sources[n][0], rows, sources[n][1]) for n in names if n != layer}
+    # scanpy's log1p records its base, and None there means natural logarithms.
+    log_base = (adata.uns["log1p"].get("base") or np.e) if "log1p" in adata.uns else 2.0
+    name = "X" if layer is None else f"Layer {layer!r}"
+    return Matrix(values, genes, log_base=float(log_base), name=name, other_layers=others)
+
+
+def _behind_view(adata: Any) -> tuple[Any, np.ndarray | None, np.ndarray | None]:
+    """Return the AnnData that holds the matrices, and the rows and genes chosen from it.
+
+    A view's own ``X`` copies the selection into memory, and no public attribute says what it is.
+    """
+    whole = getattr(adata, "_adata_ref", None)
+    if not (adata.is_view and is_anndata(whole) and hasattr(adata, "_oidx")):
+        return adata, None, None
+
+    def chosen(index: Any, size: int) -> np.ndarray | None:
+        positions = np.arange(size)[index].ravel()
+        return None if np.array_equal(positions, np.arange(size)) else positions
+
+    assert whole is not None
+    return whole, chosen(adata._oidx, whole.n_obs), chosen(adata._vidx, whole.n_vars)
+
+
+def _readable(values: Any) -> Any:
+    """Leave Dask arrays and datasets on disk where they are, and make the rest an array."""
+    on_disk = type(values).__module__.partition(".")[0] in ("h5py", "zarr", "anndata")
+    if is_in_memory(values) or not (on_disk or is_dask(values)):
+        return numeric(values)
+    shape = getattr(values, "shape", ())
+    if len(shape) != 2 or any(is_dask(n) or not n > 0 for n in shape):  # unknown is NaN or lazy
+        raise ValueError(
+            f"X must be a matrix of known size, but this {type(values).__name__} has the shape "
+            f"{shape}. For a Dask array, call compute_chunk_sizes() first."
+        )
+    return values
+
+
+def _holds_counts(layer: Selection) -> bool:
+    """Judge a layer by its first values, for a hint."""
+    try:
+        head = tiles(replace(layer, source=_readable(layer.source)), 4_000_000)[0].read()
+        head = compute(head)[0] if is_dask(head) else head
+    except (TypeError, ValueError):  # the hint must not hide the error that it goes with
+        return False
+    values = head.data if sp.issparse(head) else head.ravel()
+    return complaint(find_flaws(frozen(values.astype(np.float64))), "counts") is None

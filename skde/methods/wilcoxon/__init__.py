@@ -1,0 +1,5 @@
+"""The Wilcoxon rank-sum test."""
+
+from skde.methods.wilcoxon.estimator import Wilcoxon
+
+__all__ = ["Wilcoxon"]

@@ -1,0 +1,1 @@
+"""Draw whole studies from a model."""

@@ -1,0 +1,1 @@
+"""Run methods on studies of known truth, and score them."""

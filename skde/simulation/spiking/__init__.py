@@ -1,0 +1,1 @@
+"""Make studies of known truth out of real donors."""

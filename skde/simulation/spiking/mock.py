@@ -1,0 +1,164 @@
+"""Set up mock experiments on a user's data, as one method would read and test them."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from skde.base import DifferentialExpression
+from skde.data.contrasts import Levels
+from skde.data.design import StudyDesign
+from skde.data.formula import parse_formula
+from skde.data.labels import (
+    DEFAULT_KEYS,
+    DONOR,
+    N_CELLS,
+    Labels,
+    keys_of,
+    resolve_labels,
+)
+from skde.data.network import match_network
+from skde.data.replication import has_several_rows_per_sample
+from skde.introspection import label_reader, steps, tests_cells, underlying_test
+from skde.matrix.container import read_matrix
+from skde.pseudobulk import PseudoBulk
+from skde.simulation.generators.effects import Effects
+from skde.simulation.spiking.donors import Dealer
+from skde.simulation.spiking.removal import without_effect
+from skde.simulation.spiking.thinning import Rows
+from skde.simulation.study import Study, truth_table
+
+
+class Plan(NamedTuple):
+    """All that a method's mock experiments depend on; methods with one plan share their data."""
+
+    condition_key: str
+    sample_key: str | None
+    cell_type_key: str | None
+    layer: str | None
+    scale: str
+    factor: str
+    donor_key: str
+    block_keys: tuple[str, ...]
+    raised: tuple[Any, ...]  # the levels that get the effects
+    contrast: str
+    signed: bool
+
+
+class Adapted(NamedTuple):
+    """A copy of an estimator that reads mock studies, and what they must be like for it."""
+
+    estimator: Any
+    plan: Plan
+    min_cells: int | None  # None if it needs the cells themselves
+
+
+def adapt(estimator: Any, X: Any, y: Any = None) -> Adapted:
+    """Work out what an estimator reads from ``X`` and ``y``, and which contrast it tests first."""
+    copy = clone(estimator)
+    first, method = label_reader(copy), steps(copy)[-1]
+    if not isinstance(method, DifferentialExpression):
+        raise ValueError(
+            f"Expected one of skde's methods, or a pipeline that ends in one: {copy!r}."
+        )
+    keys = keys_of(first)
+    own = resolve_labels(X, y, **keys, need_condition=method.contrast is None)
+    # Donors are dealt whole even for a method that ignores them: that is what is being tested.
+    keys["sample_key"] = keys["sample_key"] or DEFAULT_KEYS[1]
+    labels = resolve_labels(X, y, **keys, need_condition=False)
+    if own.sample_missing and DONOR not in own.table and method.unit == "sample":
+        own.require_samples("Name it with sample_key, or set that to None if rows are independent.")
+
+    pools = isinstance(first, PseudoBulk) and first.n_pools is not None
+    by_cell = first is method and tests_cells(method)
+    sums = first is steps(copy)[0] and not (pools or by_cell) and own.sample is not None
+    plan = Plan(
+        labels.condition,
+        labels.sample,
+        None if first.cell_type_key is None else labels.cell_type,
+        first.layer,
+        first.input_scale if first is steps(copy)[0] else "counts",
+        *_question(method, labels),
+    )
+    # A mock study is an AnnData with its values in X, whatever X and y were.
+    first.set_params(layer=None, condition_key=own.condition)
+    if not own.sample_missing:
+        first.set_params(sample_key=own.sample)
+    if first.cell_type_key is not None:
+        first.set_params(cell_type_key=own.cell_type)
+    min_cells = first.min_cells if has_several_rows_per_sample(own) else 0
+    return Adapted(copy, plan, min_cells if sums else None)
+
+
+def _question(method: DifferentialExpression, labels: Labels) -> tuple:
+    """Return the fields of ``Plan`` that follow from the design and the contrast."""
+    text = underlying_test(method)._formula(labels)
+    formula = None if text is None else parse_formula(text)
+    if method.contrast is None and labels.table[labels.condition].nunique() == 1:
+        halves = Dealer(labels, labels.condition, DONOR).deal(np.random.default_rng(0))
+        labels = replace(labels, table=labels.table.assign(**{labels.condition: halves}))
+    if labels.sample is not None:  # one row of each sample tells as much as all its cells
+        labels = labels.take(np.flatnonzero(~labels.table.duplicated(labels.keys)))
+    design = StudyDesign(labels, formula, method.contrast, method.reference)
+    question = design.questions[0]
+    if not isinstance(question, Levels):
+        raise ValueError(
+            f"Only a comparison of groups can be shuffled, not the contrast {question.name!r}. "
+            "Name a categorical column, or (column, test, reference)."
+        )
+    factors = design.table.select_dtypes("category")
+    return (
+        question.factor,
+        (formula and formula.block) or DONOR,
+        tuple(name for name in factors if name != question.factor),
+        tuple(factors[question.factor].cat.categories[list(question.test)]),
+        question.name,
+        not question.joint,
+    )
+
+
+@dataclass(frozen=True)
+class MockExperiment:
+    """Draws studies from real rows: donors dealt anew, and known effects thinned in."""
+
+    rows: Rows
+    dealer: Dealer
+    plan: Plan
+    effects: Effects | None = None  # None is a null study
+    network: Any = None  # an adjacency matrix on which they cluster
+    gene_network: Any = None  # what the methods are offered
+    min_cells: int = 0
+
+    @classmethod
+    def prepare(cls, plan: Plan, X: Any, y: Any, summed: bool) -> "MockExperiment":
+        """Read the data, sum its cells if ``summed``, and take out the real effect."""
+        keys: dict[str, Any] = dict(zip(plan._fields[:3], plan, strict=False))
+        labels = resolve_labels(X, y, **keys, need_condition=False)
+        rows = Rows.read(read_matrix(X, plan.layer), labels, plan.scale, summed)
+        blocks = [key for key in plan.block_keys if key in rows.labels.table]
+        dealer = Dealer(rows.labels, plan.factor, plan.donor_key, blocks)
+        return cls(without_effect(rows, dealer, np.random.default_rng(0)), dealer, plan)
+
+    def spiked(self, effects: Effects, gene_network: Any = None) -> "MockExperiment":
+        """Return the same experiment with effects, which cluster on ``gene_network``."""
+        network = match_network(gene_network, self.rows.genes, "gene_network").adjacency
+        return replace(self, effects=effects, network=network)
+
+    def __call__(self, random_state: int) -> Study:
+        rng = np.random.default_rng(random_state)
+        rows, mock = self.rows, self.dealer.deal(rng)
+        effects = np.zeros(rows.expressed.shape)
+        if self.effects is not None:
+            effects = rows.draw_effects(self.effects, self.network, rng)
+            rows = rows.with_effects(effects, mock.isin(self.plan.raised), rng)
+        adata = rows.to_anndata(**{self.plan.factor: mock})
+        if self.min_cells:
+            large = adata.obs[N_CELLS].to_numpy() >= self.min_cells
+            if not large.any():
+                raise ValueError(f"No sample has min_cells={self.min_cells} cells of one type.")
+            adata = adata[large].copy()
+        truth = truth_table(effects, rows.cell_types, pd.Index(adata.var_names))
+        truth.attrs.clear()  # the effects already have the sign of the method's contrast
+        return Study(adata, truth, self.gene_network)

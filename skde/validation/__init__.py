@@ -1,0 +1,1 @@
+"""Check parameters and sizes, and word the errors."""

@@ -1,0 +1,58 @@
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from skde.io import atomic_path, write_tsv, write_xlsx
+
+GENES = ["SEPT2", "=1+1", "NA", "null", 'a\t"b"', "007", "é", "http://x.org"]
+
+
+@pytest.fixture
+def table():
+    return pd.DataFrame(
+        {
+            "cell_type": 1,
+            "gene": GENES,
+            "z": [0.1 + 0.2, np.nan, np.inf, -np.inf, 5e-324, -1e300, 3.0, 1 / 3],
+            "n": range(8),
+            "significant": [True] * 7 + [False],
+        }
+    )
+
+
+@pytest.mark.parametrize("name", ["r.tsv", "r.tsv.gz"])
+def test_tsv_round_trip_is_exact(tmp_path, table, name, monkeypatch):
+    monkeypatch.setattr("skde.io.export.files.BLOCK_ROWS", 3)
+    write_tsv(table, tmp_path / name)
+    read = pd.read_table(
+        tmp_path / name, na_filter=False, converters={"z": lambda z: float(z or "nan")}
+    )
+    pd.testing.assert_frame_equal(read, table, check_exact=True)
+
+
+def test_xlsx_keeps_text_and_spills_over(tmp_path, table, monkeypatch):
+    monkeypatch.setattr("skde.io.export.files.MAX_ROWS", 5)
+    write_xlsx(table, tmp_path / "r.xlsx")
+    book = openpyxl.load_workbook(tmp_path / "r.xlsx")
+    assert [sheet.max_row for sheet in book] == [5, 4]
+    rows = [row for sheet in book for row in sheet.iter_rows(min_row=2)]
+    assert [row[1].value for row in rows] == GENES[:7]
+    assert {cell.data_type for row in rows for cell in row[:2]} == {"s"}
+    assert [row[2].value for row in rows] == [0.3, None, "inf", "-inf", 5e-324, -1e300, 3]
+
+
+def test_no_rows(tmp_path, table):
+    write_xlsx(table.assign(significant=False), tmp_path / "r.xlsx")
+    write_tsv(table[:0], tmp_path / "r.tsv")
+    for read in [pd.read_excel(tmp_path / "r.xlsx"), pd.read_table(tmp_path / "r.tsv")]:
+        assert read.empty and list(read) == list(table)
+
+
+def test_an_interruption_leaves_the_earlier_file(tmp_path, write):
+    path = write("r.tsv", "earlier")
+    with pytest.raises(KeyboardInterrupt), atomic_path(path) as temporary:
+        temporary.write_text("half")
+        raise KeyboardInterrupt
+    assert path.read_text() == "earlier"
+    assert list(tmp_path.iterdir()) == [path]
