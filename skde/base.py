@@ -33,7 +33,7 @@ from skde.matrix.container import Matrix, is_anndata, read_matrix, record_featur
 from skde.matrix.csr import as_csr
 from skde.matrix.values import SCALES
 from skde.parallel import thread_map, threads
-from skde.results import Block, Statistics, result_table, set_padj
+from skde.results import Block, Statistics, contrast_table, result_table, set_padj
 from skde.stats.fdr import benjamini_hochberg
 from skde.validation.limits import RESULT_ROWS, refuse_above
 from skde.validation.parameters import (
@@ -92,6 +92,9 @@ class DifferentialExpression(SelectorMixin, BaseEstimator):
     ----------
     results_ : DataFrame
         A row for every contrast, cell type and gene.
+    contrasts_ : DataFrame
+        Each ``contrast``, the label ``column`` that it compares, and tuples of its ``test`` and
+        ``reference`` levels. The last three are None for a slope or a coefficient.
     skipped_ : DataFrame
         The contrasts, cell types and samples that were left out, with reasons.
     scores_, pvalues_ : ndarray
@@ -200,6 +203,7 @@ class DifferentialExpression(SelectorMixin, BaseEstimator):
             labels = drop_empty(sums, labels) if self.input_scale != "log" else labels
         study = StudyDesign(labels, formula, self.contrast, self.reference)
         self._support.check_design(self._title(), study)
+        self.contrasts_ = contrast_table(study.questions, study.table)
         n_rows = labels.table[labels.cell_type].nunique() * len(study.questions) * len(matrix.genes)
         refuse_above(RESULT_ROWS, n_rows, "result rows", "Fit some cell types or levels at a time.")
 

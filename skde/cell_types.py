@@ -13,6 +13,7 @@ from skde.data.profiles import TOO_RARE, Profiles
 from skde.data.sides import side_sizes
 from skde.parallel import n_threads, thread_map
 from skde.results import Block, Statistics, make_block
+from skde.validation import NothingToTest
 
 
 def fit_cell_types(
@@ -51,7 +52,7 @@ def fit_cell_types(
     blocks = sorted((b for found, _ in outcomes for b in found), key=lambda b: place[b.contrast])
     skipped = [row for _, rows in outcomes for row in rows]
     if not blocks:
-        raise ValueError(_nothing_tested(skipped, labels))
+        raise NothingToTest(_nothing_tested(skipped, labels))
     emptied = {row.cell_type for row in labels.skipped} - {"", *map(str, ordered)}
     skipped += [Skipped("no sample is left", cell_type=name) for name in sorted(emptied)]
     return blocks, [*labels.skipped, *skipped]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from skde.data.contrasts import Coefficients, Levels
 from skde.data.profiles import STATUSES
 from skde.parallel import thread_map
 from skde.stats.tails import p_from_z
@@ -126,6 +127,19 @@ def result_table(blocks: list[Block], genes: pd.Index, alpha: float) -> pd.DataF
     table = dict(zip(makers, thread_map(lambda make: make(), makers.values()), strict=True))
     table["significant"] = table["padj"] <= alpha
     return pd.DataFrame(table, copy=False)
+
+
+def contrast_table(specifications: list[Levels | Coefficients], labels: Any) -> pd.DataFrame:
+    """Name each contrast's column of ``labels``, and the levels on its two sides."""
+
+    def sides(own: Levels | Coefficients) -> tuple:
+        if isinstance(own, Coefficients):
+            return None, None, None
+        levels = labels[own.factor].cat.categories.tolist()
+        return own.factor, *(tuple(levels[i] for i in side) for side in (own.test, own.reference))
+
+    rows = [(own.name, *sides(own)) for own in specifications]
+    return pd.DataFrame(rows, columns=["contrast", "column", "test", "reference"], dtype=object)
 
 
 def as_table(source: Any) -> pd.DataFrame:

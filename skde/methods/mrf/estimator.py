@@ -9,6 +9,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from skde.base import DifferentialExpression
+from skde.data.contrasts import Coefficients
 from skde.data.design import Design
 from skde.data.labels import Labels, Skipped
 from skde.data.network import match_network
@@ -30,7 +31,7 @@ from skde.methods.mrf.precomputed import read_evidence
 from skde.methods.mrf.published import fit_published
 from skde.methods.mrf.verdicts import set_q_values, write_verdicts
 from skde.parallel import thread_map
-from skde.results import Block, Statistics
+from skde.results import Block, Statistics, contrast_table
 from skde.stats.tails import p_from_z
 from skde.validation.choices import listing, unknown
 from skde.validation.parameters import Rule, check_parameters, whole
@@ -128,7 +129,10 @@ class MRFDifferentialExpression(DifferentialExpression):
         if isinstance(self.n_sweeps, int) and (self.burn_in or 0) >= self.n_sweeps:
             raise ValueError(f"burn_in={self.burn_in} must be below n_sweeps={self.n_sweeps}.")
         if self.evidence == "precomputed":
-            return *read_evidence(X), []
+            matrix, blocks = read_evidence(X)
+            names = dict.fromkeys(block.contrast for block in blocks)
+            self.contrasts_ = contrast_table([Coefficients(n, np.empty(0)) for n in names], None)
+            return matrix, blocks, []
         self._method = self._evidence_method()
         return super()._test_all(X, y, groups)
 
