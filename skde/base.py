@@ -17,7 +17,6 @@ from skde.data.cells import Cells
 from skde.data.design import Design, StudyDesign
 from skde.data.formula import Formula, parse_formula
 from skde.data.labels import (
-    DONOR,
     N_CELLS,
     Labels,
     Skipped,
@@ -203,8 +202,8 @@ class DifferentialExpression(SelectorMixin, BaseEstimator):
             labels = drop_empty(sums, labels) if self.input_scale != "log" else labels
         study = StudyDesign(labels, formula, self.contrast, self.reference)
         self._support.check_design(self._title(), study)
-        self.contrasts_ = contrast_table(study.questions, study.table)
-        n_rows = labels.table[labels.cell_type].nunique() * len(study.questions) * len(matrix.genes)
+        self.contrasts_ = contrast_table(study.specs, study.table)
+        n_rows = labels.table[labels.cell_type].nunique() * len(study.specs) * len(matrix.genes)
         refuse_above(RESULT_ROWS, n_rows, "result rows", "Fit some cell types or levels at a time.")
 
         def profiles(rows: np.ndarray, design: Design) -> Profiles:
@@ -231,11 +230,11 @@ class DifferentialExpression(SelectorMixin, BaseEstimator):
             check_independent_samples(labels)
         used = {
             *labels.keys,
-            DONOR,
+            labels.donor,
             N_CELLS,
             *([*formula.columns, formula.block] if formula else []),
         }
-        complete = formula is None or used - {DONOR, N_CELLS, None} <= set(labels.table)
+        complete = formula is None or used - {labels.donor, N_CELLS, None} <= set(labels.table)
         if complete and not labels.cell_type_missing:  # or an error may want to list the columns
             labels = replace(labels, table=labels.table[[c for c in labels.table if c in used]])
         return labels, formula

@@ -48,7 +48,7 @@ def fit_cell_types(
     run: Any = thread_map if largest * n_threads() * 1.5 <= len(labels.rows) else map
     with tqdm(total=len(ordered), desc="Cell types", disable=not verbose) as progress:
         outcomes = list(run(test, ordered))
-    place = {question.name: i for i, question in enumerate(study.questions)}
+    place = {spec.name: i for i, spec in enumerate(study.specs)}
     blocks = sorted((b for found, _ in outcomes for b in found), key=lambda b: place[b.contrast])
     skipped = [row for _, rows in outcomes for row in rows]
     if not blocks:

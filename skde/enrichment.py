@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, stats
 
+from skde.data.genes import match_names
 from skde.results import as_table
 from skde.validation.choices import listing, unknown
 
@@ -91,10 +92,8 @@ def over_representation(
             "the background is the genes that were tested."
         )
     codes, names = pd.factorize(tested["gene"])
-    # Names that differ only in case are one gene here, spelled as it first appears.
-    merged, keys = _keys(names).factorize()
-    codes, names = merged[codes], np.asarray(names, dtype=str)[~pd.Index(merged).duplicated()]
-    members = _membership(gene_sets, keys)
+    names = np.asarray(names, dtype=str)
+    members = _membership(gene_sets, names)
     if len(names) and not members.nnz:
         examples = next(iter(gene_sets.values()), [])
         raise ValueError(
@@ -125,11 +124,7 @@ def over_representation(
     return pd.concat(parts, ignore_index=True)
 
 
-def _keys(genes: Iterable[Any]) -> pd.Index:
-    return pd.Index([str(gene).strip().casefold() for gene in genes], dtype=object)
-
-
-def _membership(gene_sets: Mapping[str, Iterable[str]], keys: pd.Index) -> sparse.csc_array:
+def _membership(gene_sets: Mapping[str, Iterable[str]], names: np.ndarray) -> sparse.csc_array:
     """Mark each set's tested genes, in a matrix of sets by genes."""
     if not isinstance(gene_sets, Mapping) or any(isinstance(s, str) for s in gene_sets.values()):
         raise ValueError(
@@ -137,11 +132,11 @@ def _membership(gene_sets: Mapping[str, Iterable[str]], keys: pd.Index) -> spars
         )
     lists = [list(genes) for genes in gene_sets.values()]
     codes, genes = pd.factorize(np.array([gene for one in lists for gene in one], dtype=object))
-    columns = np.append(keys.get_indexer(_keys(genes)), -1)[codes]
+    columns = np.append(match_names(genes, names), -1)[codes]
     rows = np.repeat(np.arange(len(lists)), [len(one) for one in lists])
     found = columns >= 0
     entries = np.ones(found.sum(), dtype=np.int64), (rows[found], columns[found])
-    return sparse.csc_array(entries, shape=(len(lists), len(keys))).sign()
+    return sparse.csc_array(entries, shape=(len(lists), len(names))).sign()
 
 
 def _test(

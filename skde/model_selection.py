@@ -11,11 +11,11 @@ from sklearn.model_selection import BaseCrossValidator
 
 from skde.data.design import MIN_REPLICATES
 from skde.data.labels import resolve_labels
+from skde.data.replication import donor_codes
 from skde.results import as_table
 from skde.simulation.generators.effects import Effects
 from skde.simulation.harness.estimators import fit_copy
 from skde.simulation.harness.trials import Trial
-from skde.simulation.spiking.donors import donor_codes
 from skde.simulation.spiking.mock import MockExperiment, adapt
 from skde.truth import CHANGE, KEYS
 from skde.validation.parameters import check_arguments, check_parameters, generator, number, whole
@@ -41,7 +41,7 @@ class SampleSplit(BaseCrossValidator):
     condition_key, sample_key : str or None
         The label columns. ``sample_key=None`` says that rows are independent.
     donor_key : str or None
-        The column of donors or pairs, used if it is there. Otherwise samples are split.
+        The column of donors or pairs; by default ``donor``. Without one, samples are split.
     random_state : int, RandomState or None
         The seed.
 
@@ -60,7 +60,7 @@ class SampleSplit(BaseCrossValidator):
     test_size: float = 0.5
     condition_key: str = "condition"
     sample_key: str | None = "sample"
-    donor_key: str | None = "donor"
+    donor_key: str | None = "auto"
     random_state: Any = 0
 
     __metadata_request__split: ClassVar = {"groups": True}
@@ -72,12 +72,10 @@ class SampleSplit(BaseCrossValidator):
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[np.ndarray, ...]]:
         """Yield the positions of the training rows and of the held-out rows."""
         check_parameters(self, {"n_splits": whole(1), "test_size": number(0.01, 0.99)})
-        labels = resolve_labels(
-            X, y, groups, condition_key=self.condition_key, sample_key=self.sample_key
-        )
-        if labels.sample_missing and self.donor_key not in labels.table:
-            labels.require_samples("Name it with sample_key, or set that to None to split rows.")
-        donors = donor_codes(labels, self.donor_key)
+        keys = {key: getattr(self, key) for key in ("condition_key", "sample_key", "donor_key")}
+        labels = resolve_labels(X, y, groups, **keys)
+        labels.require_units("to split rows")
+        donors = donor_codes(labels)
         condition = labels.table[labels.condition].cat.remove_unused_categories().cat
         present = np.zeros((donors.max() + 1, len(condition.categories)), bool)
         present[donors, condition.codes] = True
@@ -96,10 +94,8 @@ class SampleSplit(BaseCrossValidator):
                 if size >= 2 * MIN_REPLICATES:
                     n = np.clip(n, MIN_REPLICATES, size - MIN_REPLICATES)
                 held_out[rng.choice(np.flatnonzero(strata == stratum), n, replace=False)] = True
-            if (
-                min(present[part].sum(axis=0).min() for part in (held_out, ~held_out))
-                >= MIN_REPLICATES
-            ):
+            fewest = min(present[part].sum(axis=0).min() for part in (held_out, ~held_out))
+            if fewest >= MIN_REPLICATES:
                 return held_out
         found = ", ".join(f"{a} has {n}" for a, n in zip(levels, present.sum(axis=0), strict=True))
         raise ValueError(

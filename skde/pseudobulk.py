@@ -9,15 +9,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from skde.data.aggregate import aggregate
-from skde.data.labels import (
-    DEFAULT_KEYS,
-    DONOR,
-    N_CELLS,
-    Labels,
-    keys_of,
-    resolve_labels,
-    skipped_table,
-)
+from skde.data.labels import DEFAULT_KEYS, N_CELLS, Labels, keys_of, resolve_labels, skipped_table
 from skde.matrix.container import Matrix, read_matrix, record_features
 from skde.matrix.values import SCALES
 from skde.parallel import threads
@@ -43,7 +35,7 @@ class PseudoBulk(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     min_cells : int
         Pseudobulks of fewer cells are dropped.
     n_pools : int, optional
-        Ignore sample ids, and deal each condition's cells at random into this many pools. Pools
+        Ignore sample ids, and split each condition's cells at random into this many pools. Pools
         are not biological replicates: they hide the variation between donors.
     n_jobs : int
         Threads; -1 is all cores.
@@ -139,9 +131,10 @@ class PseudoBulk(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         shuffled = table.sample(frac=1, random_state=check_random_state(self.random_state))
         turn = shuffled.groupby([labels.condition, labels.cell_type], observed=True).cumcount()
         pools = table[labels.condition].astype(str) + " pool " + (turn % n_pools + 1).astype(str)
-        if DONOR not in (labels.condition, labels.cell_type):  # pools are asked for in its place
-            table = table.drop(columns=DONOR, errors="ignore")
-        return replace(labels, table=table.assign(**{name: pools.astype("category")}), sample=name)
+        if labels.donor in table:  # pools are asked for in its place
+            table = table.drop(columns=labels.donor)
+        table = table.assign(**{name: pools.astype("category")})
+        return replace(labels, table=table, sample=name, donor=None)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -89,7 +89,7 @@ def run(warned: list[str], **given: Any) -> None:
 def audit(warned: list[str], **given: Any) -> None:
     """Measure each method's FDR and power on the donors of INPUT.
 
-    Donors are dealt into mock conditions, and known effects are spiked into their counts. The
+    Donors are shuffled into mock conditions, and known effects are spiked into their counts. The
     command writes audit.tsv, audit_repeats.tsv, audit.png and audit.json.
     """
     from skde.cli.benchmarks import run_audit

@@ -9,13 +9,13 @@ import click
 from anndata import AnnData
 
 from skde.base import DifferentialExpression
-from skde.cli.columns import read_contrast
-from skde.cli.estimators import add_networks, make_estimators
 from skde.cli.findings import ENRICHMENT, FILES, show_findings, write_findings
+from skde.cli.inputs import open_study, show_samples
 from skde.cli.messages import step
 from skde.cli.options import NONE
 from skde.cli.outputs import check_outputs, staged
-from skde.cli.study import open_study, show_samples
+from skde.cli.settings import add_networks, make_estimators
+from skde.cli.spelling import read_contrast
 from skde.data.contrasts import reference_first
 from skde.data.labels import N_CELLS, Labels
 from skde.enrichment import over_representation

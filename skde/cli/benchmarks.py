@@ -10,10 +10,10 @@ import joblib
 import pandas as pd
 from matplotlib.figure import Figure
 
-from skde.cli.estimators import add_networks, make_estimators
+from skde.cli.inputs import open_study, show_samples
 from skde.cli.messages import show_table, step, translate
 from skde.cli.outputs import check_outputs, staged, write_record
-from skde.cli.study import open_study, show_samples
+from skde.cli.settings import add_networks, make_estimators
 from skde.introspection import tests_cells
 from skde.io import write_tsv
 from skde.io.parsing.source import require

@@ -9,7 +9,7 @@ import pandas as pd
 from skde.cli.messages import show_table, translate
 from skde.cli.outputs import write_record
 from skde.io import write_tsv, write_xlsx
-from skde.plotting.rows import COMPARISON, comparison_names, count_calls, strongest
+from skde.plotting.selection import COMPARISON, comparison_names, count_calls, strongest
 from skde.report import write_report
 from skde.report.summaries import parameters, skipped_lines
 

@@ -9,9 +9,9 @@ import pandas as pd
 from skde import MRFDifferentialExpression, RankCompV3
 from skde.cli.analysis import sum_cells
 from skde.cli.findings import FILES, write_findings
+from skde.cli.inputs import show_samples
 from skde.cli.messages import show_table, step
 from skde.cli.outputs import check_outputs, staged
-from skde.cli.study import show_samples
 from skde.io import write_tsv
 from skde.metrics import evaluate
 from skde.simulation import make_cohort

@@ -31,8 +31,8 @@ def aggregate(
     renumbered[samples.rows] = np.arange(len(samples.rows))
     row_codes = np.full(matrix.values.shape[0], -1)
     row_codes[labels.rows] = renumbered[codes]
-    sums, flaws = sum_rows(matrix.values, row_codes, len(samples.rows))
-    matrix.check(flaws, scale)
+    sums, flags = sum_rows(matrix.values, row_codes, len(samples.rows))
+    matrix.check(flags, scale)
     if scale != "counts":
         sums /= n_rows[samples.rows, None]
     return sums, replace(samples, rows=np.arange(len(sums)))

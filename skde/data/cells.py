@@ -66,8 +66,8 @@ class Cells(Profiles):
             ),
             n_genes,
         )
-        flaws, detected = zip(*outcomes, strict=True)
-        self.matrix.check(reduce(or_, flaws), self.scale)
+        flags, detected = zip(*outcomes, strict=True)
+        self.matrix.check(reduce(or_, flags), self.scale)
         for piece, group in pieces.extra:
             sums[group] += sums[piece]
         cells_per_gene = sum(detected, np.zeros(n_genes, np.int64))
@@ -92,18 +92,18 @@ def _add_cells(
     per_cell: np.ndarray,
     sums: np.ndarray,
 ) -> tuple[int, np.ndarray]:
-    flaws, detected = 0, np.zeros(sums.shape[1], np.uint32)
+    flags, detected = 0, np.zeros(sums.shape[1], np.uint32)
     for cell in cells:
         stored = slice(indptr[rows[cell]], indptr[rows[cell] + 1])
         values, genes, out = data[stored], indices[stored], sums[pieces[cell]]
-        flaws |= find_flaws(values)
+        flags |= find_flaws(values)
         total, n_detected = _total(values)
         per_cell[0, cell], per_cell[1, cell] = total, n_detected
         scaling = target / max(total, 1.0) if target else 1.0
         for k in range(values.size):
             out[genes[k]] += values[k] * scaling
             detected[genes[k]] += values[k] != 0
-    return flaws, detected
+    return flags, detected
 
 
 @kernel(fastmath={"reassoc"})  # counts add up exactly in any order

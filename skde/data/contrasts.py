@@ -1,4 +1,4 @@
-"""Read the ``reference`` and ``contrast`` parameters as a list of questions to answer."""
+"""Read the ``reference`` and ``contrast`` parameters as a list of contrast specifications."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -55,33 +55,33 @@ def reference_first(column: pd.Series, reference: Any) -> pd.Series:
 
 
 def as_list(contrast: Any) -> list:
-    """Return the ``contrast`` parameter as a list of single specifications."""
+    """Return the ``contrast`` parameter as a list of single contrasts."""
     return contrast if isinstance(contrast, list) else [contrast]
 
 
-def read_questions(
+def read_specifications(
     contrast: Any, table: pd.DataFrame, condition: str, reference: Any, model: ModelMatrix | None
 ) -> list[Levels | Coefficients]:
     """Interpret ``contrast`` against the design's columns in ``table``."""
-    specifications = as_list(contrast)
-    if _is_triple(specifications, table):  # as R users write it
-        specifications = [tuple(specifications)]
-    questions: list[Levels | Coefficients] = []
-    for spec in specifications:
+    given = as_list(contrast)
+    if _is_triple(given, table):  # as R users write it
+        given = [tuple(given)]
+    specs: list[Levels | Coefficients] = []
+    for spec in given:
         if spec is None or (isinstance(spec, str) and spec == OMNIBUS and spec not in table):
-            questions += _each_level(table, condition, condition, reference, joint=bool(spec))
+            specs += _each_level(table, condition, condition, reference, joint=bool(spec))
         elif isinstance(spec, tuple):
-            questions.append(_from_tuple(spec, table, condition))
+            specs.append(_from_tuple(spec, table, condition))
         elif isinstance(spec, str) and spec in table and table[spec].dtype == "category":
-            questions += _each_level(table, spec, condition, reference)
+            specs += _each_level(table, spec, condition, reference)
         elif model is None:
             raise ValueError(f"contrast={spec!r} needs a design that has such a term.")
         else:
-            questions.append(_from_coefficients(spec, model))
-    names = [question.name for question in questions]
+            specs.append(_from_coefficients(spec, model))
+    names = [spec.name for spec in specs]
     if not names or len(set(names)) < len(names):
         raise ValueError(f"contrast must name each test once, but it names: {listing(names)}.")
-    return questions
+    return specs
 
 
 def _is_triple(items: list, table: pd.DataFrame) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from skde.data.contrasts import Coefficients, Levels, read_questions, reference_first
+from skde.data.contrasts import Coefficients, Levels, read_specifications, reference_first
 from skde.data.formula import Formula, ModelMatrix, design_columns, warn_of_numbered_ids
 from skde.data.labels import Labels, Skipped, combine_codes
 from skde.data.replication import rests_on_blocks
@@ -80,7 +80,7 @@ class Design:
 
 
 class StudyDesign:
-    """The design and the questions of a whole study."""
+    """The design and the contrast specifications of a whole study."""
 
     def __init__(
         self, labels: Labels, formula: Formula | None, contrast: Any, reference: Any
@@ -92,8 +92,8 @@ class StudyDesign:
         if formula:
             warn_of_numbered_ids(formula, self.table)
         self.model = ModelMatrix(formula, self.table) if formula else None
-        self.questions = read_questions(contrast, self.table, condition, reference, self.model)
-        factors = dict.fromkeys(q.factor for q in self.questions if isinstance(q, Levels))
+        self.specs = read_specifications(contrast, self.table, condition, reference, self.model)
+        factors = dict.fromkeys(s.factor for s in self.specs if isinstance(s, Levels))
         self.codes = {name: self.table[name].cat.codes.to_numpy(np.int64) for name in factors}
         self.blocks = None
         if formula and formula.block:
@@ -104,26 +104,26 @@ class StudyDesign:
 
     @property
     def is_plain(self) -> bool:
-        """Whether every question compares two sets of rows, with nothing to adjust for."""
-        pairs = all(isinstance(q, Levels) and not q.joint for q in self.questions)
+        """Whether every contrast compares two sets of rows, with nothing to adjust for."""
+        pairs = all(isinstance(s, Levels) and not s.joint for s in self.specs)
         return pairs and self.table.shape[1] == 1
 
     @property
     def has_joint_tests(self) -> bool:
-        return any(q.joint if isinstance(q, Levels) else len(q.weights) > 1 for q in self.questions)
+        return any(s.joint if isinstance(s, Levels) else len(s.weights) > 1 for s in self.specs)
 
     def restrict(self, rows: np.ndarray) -> tuple[np.ndarray, Design | None, list[Skipped]]:
         """Return the rows to fit, their design (None if nothing can be tested), and what is not."""
-        questions, skipped = [], []
+        specs, skipped = [], []
         sizes = {name: self._sizes(name, rows) for name in self.codes}
-        for question in self.questions:
-            if isinstance(question, Levels) and (lack := self._lack(question, sizes)):
-                skipped.append(Skipped(lack, question.name))
+        for spec in self.specs:
+            if isinstance(spec, Levels) and (lack := self._lack(spec, sizes)):
+                skipped.append(Skipped(lack, spec.name))
             else:
-                questions.append(question)
-        if not questions:
+                specs.append(spec)
+        if not specs:
             return rows, None, skipped
-        rows = self._without_lone_levels(rows, questions, sizes)
+        rows = self._without_lone_levels(rows, specs, sizes)
 
         groups = np.zeros(len(rows), np.int64)
         for codes in self.codes.values():
@@ -136,8 +136,8 @@ class StudyDesign:
         means = {name: self._level_means(name, rows, leaders) for name in self.codes}
 
         contrasts, group_sizes = [], np.bincount(groups)
-        for question in questions:
-            full = self._contrast(question, means, leaders, group_sizes)
+        for spec in specs:
+            full = self._contrast(spec, means, leaders, group_sizes)
             weights = full.weights[:, kept]
             unknowable = abs(full.weights[:, ~kept] - weights @ aliases) > _TOLERANCE
             if unknowable.any():
@@ -149,7 +149,7 @@ class StudyDesign:
             else:
                 contrasts.append(Contrast(full.name, weights, full.test, full.reference))
                 continue
-            skipped.append(Skipped(reason, question.name))
+            skipped.append(Skipped(reason, spec.name))
         blocks = None
         if self.blocks is not None:
             blocks = np.unique(self.blocks[rows], return_inverse=True)[1]
@@ -160,28 +160,26 @@ class StudyDesign:
         n_levels = len(self.table[factor].cat.categories)
         return np.bincount(self.codes[factor][rows], minlength=n_levels)
 
-    def _lack(self, question: Levels, sizes: dict[str, np.ndarray]) -> str | None:
+    def _lack(self, spec: Levels, sizes: dict[str, np.ndarray]) -> str | None:
         """Say so if a side of the comparison has too few replicates."""
-        counts = sizes[question.factor]
-        sides = [counts[list(side)] for side in (question.test, question.reference)]
-        if question.joint:
+        counts = sizes[spec.factor]
+        sides = [counts[list(side)] for side in (spec.test, spec.reference)]
+        if spec.joint:
             enough = (counts >= MIN_REPLICATES).sum() >= 2
         else:
             enough = min(side.sum() for side in sides) >= MIN_REPLICATES
         if enough:
             return None
-        levels = self.table[question.factor].cat.categories
-        found = ", ".join(
-            f"{levels[i]} has {counts[i]}" for i in (*question.test, *question.reference)[:8]
-        )
+        levels = self.table[spec.factor].cat.categories
+        found = ", ".join(f"{levels[i]} has {counts[i]}" for i in (*spec.test, *spec.reference)[:8])
         return f"needs {MIN_REPLICATES} replicates on each side, but {found}"
 
     def _without_lone_levels(
-        self, rows: np.ndarray, questions: list, sizes: dict[str, np.ndarray]
+        self, rows: np.ndarray, specs: list, sizes: dict[str, np.ndarray]
     ) -> np.ndarray:
         """Drop levels that have one row: they tell nothing, and would loosen the gene filter."""
-        compared = [q for q in questions if isinstance(q, Levels)]
-        for name in {q.factor for q in compared} - {q.factor for q in compared if q.reference[1:]}:
+        compared = [s for s in specs if isinstance(s, Levels)]
+        for name in {s.factor for s in compared} - {s.factor for s in compared if s.reference[1:]}:
             rows = rows[sizes[name][self.codes[name][rows]] >= MIN_REPLICATES]
         return rows
 
@@ -193,30 +191,28 @@ class StudyDesign:
 
     def _contrast(
         self,
-        question: Levels | Coefficients,
+        spec: Levels | Coefficients,
         means: dict[str, np.ndarray],
         leaders: np.ndarray,
         sizes: np.ndarray,
     ) -> Contrast:
-        if isinstance(question, Coefficients):
+        if isinstance(spec, Coefficients):
             everyone = np.arange(len(leaders))
-            return Contrast(question.name, question.weights, everyone, everyone)
-        levels, mean = self.codes[question.factor][leaders], means[question.factor]
-        if question.joint:
+            return Contrast(spec.name, spec.weights, everyone, everyone)
+        levels, mean = self.codes[spec.factor][leaders], means[spec.factor]
+        if spec.joint:
             first = np.unique(levels, return_index=True)[1]
             weights, base = mean[first[1:]] - mean[first[0]], levels == levels.min()
-            return Contrast(question.name, weights, np.flatnonzero(~base), np.flatnonzero(base))
-        test, base = (
-            np.flatnonzero(np.isin(levels, s)) for s in (question.test, question.reference)
-        )
+            return Contrast(spec.name, weights, np.flatnonzero(~base), np.flatnonzero(base))
+        test, base = (np.flatnonzero(np.isin(levels, side)) for side in (spec.test, spec.reference))
         shares = [sizes[side] / sizes[side].sum() for side in (test, base)]
         if self.model is None:  # a one-way design needs no product, which is slow for many groups
             weights = np.zeros((1, len(leaders)))
             weights[0, test], weights[0, base], weights[0, 0] = shares[0], -shares[1], 0
-            return Contrast(question.name, weights, test, base)
+            return Contrast(spec.name, weights, test, base)
         high, low = shares[0] @ mean[test], shares[1] @ mean[base]
         weights = np.where(abs(high - low) < 1e-12 * abs(high), 0, high - low)
-        return Contrast(question.name, weights[None], test, base)
+        return Contrast(spec.name, weights[None], test, base)
 
     def _confounded(self, kept: np.ndarray, aliases: np.ndarray, culprits: np.ndarray) -> str:
         assert self.model is not None

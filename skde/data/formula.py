@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from skde.data.labels import ALL, DONOR, Labels, combine_codes
+from skde.data.labels import ALL, Labels, combine_codes
 from skde.validation.choices import listing, unknown
 from skde.validation.limits import DENSE_VALUES, DESIGN_COLUMNS, refuse_above
 
@@ -128,7 +128,7 @@ def design_columns(labels: Labels, names: list[str]) -> pd.DataFrame:
                 f"The design uses the column {name!r}, but all rows count as one cell type. To "
                 "adjust for cell type in one fit, copy the column under another name and use that."
             )
-        is_number = column.dtype.kind in "iuf" and name != DONOR  # donors are often numbered
+        is_number = column.dtype.kind in "iuf" and name != labels.donor  # ids are often numbers
         missing = ~np.isfinite(column.astype(float)) if is_number else column.isna()
         if missing.any():
             where = labels.table[labels.sample][missing].unique() if labels.sample else None

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from skde.data.genes import match_names
 from skde.matrix.container import is_anndata
 from skde.validation.choices import listing, unknown
 
 DEFAULT_KEYS = ("condition", "sample", "cell_type")
 N_CELLS = "n_cells"
-DONOR = "donor"
 ALL = "all"  # the one level of a key column that is absent
 
 
@@ -34,6 +34,7 @@ class Labels:
     """A label table, and the names of its three key columns, which are categorical.
 
     ``rows`` holds each label's row in the matrix. ``sample`` is None when rows are independent.
+    ``donor`` names the individuals' column, which may be among ``varying``, or is None.
     """
 
     table: pd.DataFrame
@@ -41,6 +42,7 @@ class Labels:
     condition: str
     sample: str | None
     cell_type: str
+    donor: str | None = None
     sample_missing: bool = False  # a label table without the column, and the user did not say so
     cell_type_missing: bool = False
     summed: bool = False  # the rows came from PseudoBulk
@@ -63,6 +65,11 @@ class Labels:
             missing = unknown("sample column", DEFAULT_KEYS[1], self._own_columns())
             raise ValueError(f"{missing} {fix}" if self.sample_missing else f"No sample ids. {fix}")
         return self.sample
+
+    def require_units(self, fix: str) -> None:
+        """Raise unless there are samples or donors, or the user said that rows are independent."""
+        if self.sample_missing and self.donor is None:
+            self.require_samples(f"Name it with sample_key, or set that to None {fix}.")
 
     def require_cell_types(self) -> None:
         """Raise if cells would be summed over cell types that the user did not mention."""
@@ -95,6 +102,7 @@ def resolve_labels(
     condition_key: str | None = "condition",
     sample_key: str | None = "sample",
     cell_type_key: str | None = "cell_type",
+    donor_key: str | None = "auto",
     need_condition: bool = True,
 ) -> Labels:
     """Read labels from a ``PseudoBulk`` index, ``adata.obs``, or ``y`` and ``groups``.
@@ -131,16 +139,18 @@ def resolve_labels(
         if not found:
             table[name] = pd.Categorical.from_codes(np.zeros(len(table), np.int8), [ALL])
 
+    varying = tuple(carried.get("varying", ()))
     labels = Labels(
         table,
         np.arange(len(table)),
         condition,
         sample if present[1] else None,
         cell_type,
+        _donor_column(donor_key, [*table, *varying], taken=(condition, cell_type)),
         sample_missing=is_table and keys[1] is not None and not present[1],
         cell_type_missing=is_table and keys[2] is not None and not present[2],
         summed=summed,
-        varying=tuple(carried.get("varying", ())),
+        varying=varying,
         skipped=tuple(Skipped(*row) for row in carried.get("skipped", ())),
     )
     for key in labels.keys:
@@ -157,6 +167,16 @@ def combine_codes(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     first = np.empty(codes.max(initial=-1) + 1, np.int64)
     first[codes[::-1]] = np.arange(len(codes))[::-1]
     return codes, first
+
+
+def _donor_column(key: str | None, columns: list, taken: tuple[str, str]) -> str | None:
+    """Find the column that ``key`` names; by default one called donor, if there is one."""
+    if key is None or key in columns:
+        return key
+    if key not in ("auto", "donor"):
+        raise unknown("donor column", key, columns)
+    free = [name for name in columns if name not in taken]
+    return [*free, None][match_names(["donor"], free)[0]]
 
 
 def _label_table(X: Any, y: Any, groups: Any, keys: list) -> tuple[pd.DataFrame, bool]:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from skde.data.genes import match_names
 from skde.validation.choices import listing
 
 
@@ -28,7 +29,7 @@ def match_network(network: Any, names: pd.Index, what: str) -> Network:
     if network is None:
         return Network(sp.csr_array((n, n)), 0)
     nodes, a, b, weights = _edge_list(network, what)
-    found = _positions(nodes, names)
+    found = match_names(nodes, names)
     if (found < 0).all():
         raise ValueError(
             f"No name in {what} occurs in the data. It has {listing(nodes, 4)}; the data has "
@@ -36,19 +37,25 @@ def match_network(network: Any, names: pd.Index, what: str) -> Network:
         )
     found = np.append(found, -1)  # where a missing name, coded -1, looks itself up
     a, b = found[a], found[b]
-    keep = np.flatnonzero((a >= 0) & (b >= 0) & (a != b) & (weights > 0))
-    pairs = np.minimum(a, b)[keep] * n + np.maximum(a, b)[keep]
-    strongest = pd.Series(weights[keep]).groupby(pairs, sort=False).max()  # of repeated edges
-    ends = np.array(np.divmod(strongest.index.to_numpy(), n), np.int32)
-    upper = sp.csr_array(((strongest / strongest.mean()).to_numpy(), tuple(ends)), shape=(n, n))
-    return Network(upper + upper.T, len(np.unique(found[found >= 0])))
+    keep = (a >= 0) & (b >= 0) & (weights > 0)
+    return Network(adjacency(a[keep], b[keep], n, weights[keep]), len(np.unique(found[found >= 0])))
 
 
-def _positions(nodes: pd.Index, names: pd.Index) -> np.ndarray:
-    nodes, names = nodes.astype(str).str.strip(), names.astype(str).str.strip()
-    folded = {name: i for i, name in enumerate(names.str.casefold())}
-    exact = {name: i for i, name in enumerate(names)}
-    return np.array([exact.get(node, folded.get(node.casefold(), -1)) for node in nodes], int)
+def distinct_edges(a: np.ndarray, b: np.ndarray, weights: Any = 1.0) -> pd.DataFrame:
+    """Return each undirected edge once, as first written, with its greatest weight; no loops."""
+    edges = pd.DataFrame({"a": a, "b": b, "weight": weights})
+    edges.index = np.minimum(a, b).astype(np.int64) << 32 | np.maximum(a, b)
+    edges = edges[a != b]
+    strongest = edges["weight"].groupby(level=0, sort=False).max().to_numpy()
+    return edges[~edges.index.duplicated()].assign(weight=strongest).reset_index(drop=True)
+
+
+def adjacency(a: np.ndarray, b: np.ndarray, n: int, weights: Any = 1.0) -> sp.csr_array:
+    """Return the symmetric matrix of the distinct edges among ``n`` nodes, with mean weight 1."""
+    edges = distinct_edges(a, b, weights)
+    ends = tuple(edges[end].to_numpy(np.int32) for end in "ab")
+    one_way = sp.csr_array(((edges["weight"] / edges["weight"].mean()).to_numpy(), ends), (n, n))
+    return one_way + one_way.T
 
 
 def _edge_list(network: Any, what: str) -> tuple[pd.Index, np.ndarray, np.ndarray, np.ndarray]:

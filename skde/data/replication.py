@@ -1,12 +1,35 @@
-"""Refuse label tables whose samples are not the independent replicates that a fit would assume."""
+"""Find a study's independent units, and refuse samples that are not the replicates they seem."""
 
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from skde.data.formula import quote
-from skde.data.labels import DONOR, Labels
+from skde.data.labels import Labels, combine_codes
 from skde.validation.choices import listing
+
+
+def donor_codes(labels: Labels) -> np.ndarray:
+    """Number each row's donor; failing that its sample, and failing that the row itself."""
+    table = labels.table
+    samples = combine_codes(table[[labels.sample]])[0] if labels.sample else np.arange(len(table))
+    if labels.donor not in table:
+        return samples
+    donors = pd.factorize(table[labels.donor])[0]
+    donors = pd.factorize(np.where(donors < 0, -1 - samples, donors))[0]
+    if labels.sample is None:
+        return donors
+    # A sample that pools several donors is the unit itself.
+    whole = is_nested(combine_codes(table[[labels.condition, labels.sample]])[0], donors)
+    return donors if whole else samples
+
+
+def is_nested(inner: np.ndarray, outer: np.ndarray) -> bool:
+    """Tell whether each group of ``inner`` lies within one of ``outer``."""
+    leader = np.empty(inner.max() + 1, outer.dtype)
+    leader[inner] = outer
+    return bool((leader[inner] == outer).all())
 
 
 def check_independent_samples(labels: Labels) -> None:
@@ -19,18 +42,18 @@ def check_independent_samples(labels: Labels) -> None:
             f"set design='~ {sample} + {condition}'. If the ids are merely reused, set "
             f"design='~ {condition}'."
         )
-    for donor in labels.table:
-        if str(donor).strip().casefold() != DONOR or donor in labels.keys:
-            continue
-        # A donor whose cell types were sorted into samples of their own has one in each test.
-        seen = labels.table[[donor, *labels.keys]].dropna().drop_duplicates()
-        repeated = seen[donor][seen.duplicated([donor, labels.condition, labels.cell_type])]
-        if len(repeated):
-            raise ValueError(
-                f"The donors {listing(repeated.unique())} have several samples in one condition, "
-                f"which are not independent. Set sample_key={donor!r} to pool them, or use "
-                f"Dream(design='~ {condition} + (1|{quote(donor)})')."
-            )
+    donor = labels.donor
+    if donor is None or donor in (*labels.keys, *labels.varying):
+        return
+    # A donor whose cell types were sorted into samples of their own has one in each test.
+    seen = labels.table[[donor, *labels.keys]].dropna().drop_duplicates()
+    repeated = seen[donor][seen.duplicated([donor, labels.condition, labels.cell_type])]
+    if len(repeated):
+        raise ValueError(
+            f"The donors {listing(repeated.unique())} have several samples in one condition, "
+            f"which are not independent. Set sample_key={donor!r} to pool them, or use "
+            f"Dream(design='~ {condition} + (1|{quote(donor)})')."
+        )
 
 
 def check_samples_as_blocks(labels: Labels) -> None:

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from skde.plotting.rows import (
+from skde.plotting.selection import (
     COMPARISON,
     busiest,
     by_name,

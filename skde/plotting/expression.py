@@ -8,16 +8,10 @@ import pandas as pd
 from sklearn.base import clone
 
 from skde.data.aggregate import aggregate, drop_empty
-from skde.data.labels import (
-    DONOR,
-    Labels,
-    is_pseudobulk,
-    keys_of,
-    resolve_labels,
-)
+from skde.data.labels import Labels, is_pseudobulk, keys_of, resolve_labels
 from skde.introspection import label_reader, tests_cells
 from skde.matrix.container import is_anndata, read_matrix
-from skde.plotting.rows import choose
+from skde.plotting.selection import choose
 from skde.pseudobulk import PseudoBulk
 from skde.stats.normalization import log_cpm, tmm_factors
 
@@ -57,7 +51,7 @@ class Expression:
 
     @property
     def donors(self) -> pd.Series:
-        return self.labels.table.get(DONOR, self.samples)
+        return self.labels.table.get(self.labels.donor, self.samples)
 
     def rows(self, cell_type: Any) -> np.ndarray:
         """Return the samples of one cell type."""

@@ -9,8 +9,8 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 
 from skde.plotting.expression import read_expression
-from skde.plotting.genes import FOLD_CHANGE, comparison_title
-from skde.plotting.rows import (
+from skde.plotting.per_gene import FOLD_CHANGE, comparison_title
+from skde.plotting.selection import (
     COMPARISON,
     busiest,
     choose_genes,

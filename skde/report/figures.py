@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from skde import plotting
 from skde.plotting.expression import Expression
-from skde.plotting.rows import COMPARISON, busiest, comparison_names
+from skde.plotting.selection import COMPARISON, busiest, comparison_names
 
 MOST_COMPARISONS = 40
 MOST_CELL_TYPES = 12

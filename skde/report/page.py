@@ -12,8 +12,8 @@ from skde.data.labels import resolve_labels
 from skde.introspection import tests_cells
 from skde.io.atomic import atomic_path
 from skde.plotting.expression import read_expression
-from skde.plotting.rows import count_calls, tested_rows
-from skde.report import figures, tables
+from skde.plotting.selection import count_calls, tested_rows
+from skde.report import figures, packing
 from skde.report.citations import fitted_field, methods_text
 from skde.report.summaries import parameters, replicates, skipped_lines
 from skde.results import final_method
@@ -78,12 +78,12 @@ def write_report(
         "n_tested": len(tested),
         "n_comparisons": len(counts),
         "tables": {
-            "calls": tables.pack(counts.reset_index().astype({"cell_type": str})),
-            "genes": tables.gene_table(tested),
+            "calls": packing.pack(counts.reset_index().astype({"cell_type": str})),
+            "genes": packing.gene_table(tested),
         },
     }
     if enrichment is not None:
-        page["tables"]["enrichment"] = tables.pack(tables.enrichment_table(enrichment))
+        page["tables"]["enrichment"] = packing.pack(packing.enrichment_table(enrichment))
     with figures.drawing():
         page["overview"] = figures.overview(tested, counts)
         if method is not None:
@@ -112,7 +112,7 @@ def _add_method(page: dict[str, Any], results: Any, enrichment: bool) -> None:
     page["methods"], page["references"] = methods_text(results, enrichment=enrichment)
     page["settings"] = parameters(method) | page["settings"]
     page["skipped"] = skipped_lines(method.skipped_)
-    page["tables"]["skipped"] = tables.pack(method.skipped_)
+    page["tables"]["skipped"] = packing.pack(method.skipped_)
     if fitted_field(method):
         page |= {"field": figures.field(method), "converged": method.converged_}
 
@@ -131,6 +131,6 @@ def _add_samples(page: dict[str, Any], data: Any, results: Any) -> None:
     page["n_conditions"] = counts.shape[1]
     page["n_shown_conditions"] = min(counts.shape[1], _MOST_CONDITIONS)
     counts = counts.iloc[:, :_MOST_CONDITIONS].rename(index=str, columns=str)
-    page["tables"]["replicates"] = tables.pack(counts.reset_index(allow_duplicates=True))
-    page["tables"]["samples"] = tables.pack(tables.sample_table(expression))
+    page["tables"]["replicates"] = packing.pack(counts.reset_index(allow_duplicates=True))
+    page["tables"]["samples"] = packing.pack(packing.sample_table(expression))
     page["pca"], page["n_pca"] = figures.principal_components(expression)

@@ -7,6 +7,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 
+from skde.data.network import Network
 from skde.validation.limits import DENSE_VALUES, refuse_above
 
 CONDITIONS = ("ctrl", "case")
@@ -74,9 +75,9 @@ def numbered(prefix: str, n: int) -> pd.Index:
     return pd.Index([f"{prefix}{i:0{width}}" for i in range(1, n + 1)])
 
 
-def edge_table(pairs: np.ndarray, names: pd.Index) -> pd.DataFrame:
-    """Name the two ends of each edge."""
-    return pd.DataFrame({"source": names[pairs[:, 0]], "target": names[pairs[:, 1]]})
+def edge_table(adjacency: Any, names: pd.Index) -> pd.DataFrame | None:
+    """Name the two ends of each edge, if there are any."""
+    return Network(adjacency, 0).edges(names).drop(columns="weight") if adjacency.nnz else None
 
 
 def annotated(counts: Any, labels: dict[str, Any], genes: pd.Index) -> ad.AnnData:

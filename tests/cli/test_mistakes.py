@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from skde.cli import analysis, findings
-from skde.cli.estimators import literal
 from skde.cli.messages import translate
+from skde.cli.settings import literal
 
 RUN = "run cells.h5ad --out out --reference ctrl"
 LIMMA = f"{RUN} --method limma"

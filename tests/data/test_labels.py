@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from skde import Limma, PseudoBulk
+from skde import Dream, Limma, PseudoBulk
 from skde.data.labels import combine_codes, resolve_labels
+from skde.model_selection import SampleSplit
+from skde.simulation import make_cohort
 from tests.studies import make_cells
 
 
@@ -165,3 +167,15 @@ def test_labels_are_never_joined_into_one_string():
 def test_combine_codes_numbers_rows_in_order_of_appearance():
     codes, first = combine_codes(pd.DataFrame({"a": list("zazza"), "b": [1, 1, None, 1, 1]}))
     assert (codes.tolist(), first.tolist()) == ([0, 1, 2, 0, 1], [0, 1, 2])
+
+
+@pytest.mark.parametrize("name", ["donor", "Donor", "DONOR "])
+def test_every_reader_of_donors_finds_the_same_column(name):
+    adata = make_cohort(n_genes=60, n_cell_types=1, paired=True, pseudobulk=True).adata
+    adata.obs[name] = adata.obs.pop("donor").cat.codes
+    assert resolve_labels(adata).donor == name
+    assert resolve_labels(adata, donor_key=None).donor is None
+    expected = Dream(design=f"~ condition + (1|`{name}`)").fit(adata).results_
+    pd.testing.assert_frame_equal(Dream().fit(adata).results_, expected)
+    for train, test in SampleSplit().split(adata):
+        assert set(adata.obs[name].iloc[train]).isdisjoint(adata.obs[name].iloc[test])

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import skde
-from skde.report import figures, page, tables, write_report
+from skde.report import figures, packing, page, write_report
 from tests.studies import make_cells
 
 
@@ -32,7 +32,7 @@ def test_a_bare_table_gives_a_page_without_claims_about_its_method(tmp_path):
 
 
 def test_a_large_result_is_cut_fairly_and_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "GENE_ROWS", 2000)
+    monkeypatch.setattr(packing, "GENE_ROWS", 2000)
     monkeypatch.setattr(figures, "MOST_COMPARISONS", 2)
     index = pd.MultiIndex.from_product(
         [[f"c{i} vs ctrl" for i in range(1000)], ["T"], [f"g{i}" for i in range(20)]],

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from skde.data.network import distinct_edges
 from skde.io.networks import databases
 from skde.io.networks.edges import is_adjacency, node_columns, read_adjacency, read_edge_list
 from skde.io.parsing.names import clean, cleaned, report_dates
@@ -145,11 +146,7 @@ def _simplify(path: Path, edges: pd.DataFrame) -> pd.DataFrame:
     if not keep.any():
         raise FileError(path, "holds no edge between two named nodes.")
     report_dates(path.name, names)
-    codes = codes[:, keep]
-    pairs = pd.Series(codes.min(axis=0).astype(np.int64) * len(names) + codes.max(axis=0))
-    first = ~pairs.duplicated().to_numpy()
-    network = pd.DataFrame({"gene_a": names[codes[0, first]], "gene_b": names[codes[1, first]]})
-    if "weight" in edges:
-        weights = pd.Series(edges["weight"].to_numpy()[keep])
-        network["weight"] = weights.groupby(pairs, sort=False).max().to_numpy()
-    return network
+    weights = edges["weight"].to_numpy()[keep] if "weight" in edges else 1.0
+    found = distinct_edges(codes[0, keep], codes[1, keep], weights)
+    network = pd.DataFrame({"gene_a": names[found["a"]], "gene_b": names[found["b"]]})
+    return network.assign(weight=found["weight"]) if "weight" in edges else network

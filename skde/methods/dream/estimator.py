@@ -9,7 +9,7 @@ from scipy.special import stdtr, stdtrit
 from skde.base import DifferentialExpression
 from skde.data.design import Design
 from skde.data.formula import quote
-from skde.data.labels import DONOR, Labels
+from skde.data.labels import Labels
 from skde.data.profiles import Profiles
 from skde.data.replication import check_samples_as_blocks
 from skde.data.support import Support
@@ -71,8 +71,8 @@ class Dream(DifferentialExpression):
         if self.unit == "cell" and labels.sample is not None:
             check_samples_as_blocks(labels)
             return f"~ {quote(labels.condition)} + (1|{quote(labels.sample)})"
-        if DONOR in {*labels.table, *labels.varying} - {labels.condition, labels.cell_type}:
-            return f"~ {quote(labels.condition)} + (1|{DONOR})"
+        if labels.donor is not None:
+            return f"~ {quote(labels.condition)} + (1|{quote(labels.donor)})"
         return None
 
     def _test(self, data: Profiles, design: Design) -> list[Statistics]:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from skde.base import DifferentialExpression
 from skde.data.design import Contrast, Design
+from skde.data.genes import match_names
 from skde.data.profiles import Profiles
 from skde.data.sides import compares_levels
 from skde.data.support import Support
@@ -162,8 +163,8 @@ class RankCompV3(DifferentialExpression):
         everything = np.ones(len(genes), bool)
         if self.reference_genes is None:
             return everything
-        wanted = {str(name).strip().casefold() for name in self.reference_genes}
-        named = data.matrix.genes.astype(str).str.casefold().isin(wanted)
+        positions = match_names(self.reference_genes, data.matrix.genes)
+        named = np.isin(np.arange(len(data.matrix.genes)), positions)
         if not named.any():
             raise ValueError(
                 f"None of reference_genes ({listing(self.reference_genes, 4)}) is in the data, "

@@ -7,7 +7,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from skde.data.labels import N_CELLS
-from skde.simulation.generators.effects import Effects, adjacency, modular_edges, smooth_noise
+from skde.simulation.generators.effects import Effects, modular_network, smooth_noise
 from skde.simulation.study import (
     CONDITIONS,
     Study,
@@ -95,7 +95,7 @@ def make_cohort(
     paired : bool
         Whether each donor gives a sample in both conditions.
     n_batches : int
-        Donors are dealt in turn into this many batches, named in the column ``batch``.
+        Donors are assigned in turn to this many batches, named in the column ``batch``.
     batch_sd : float
         The standard deviation of a gene between batches, in natural logs.
     n_outliers : int
@@ -139,8 +139,7 @@ def make_cohort(
     rng = generator(random_state)
     samples = _samples(group_sizes, paired, n_batches, n_outliers, rng)
     genes, cell_types = numbered("gene", n_genes), numbered("type", n_cell_types)
-    edges = modular_edges(n_genes, rng)
-    network = adjacency(edges, n_genes)
+    network = modular_network(n_genes, rng)
     effects = recipe.draw((n_cell_types, n_genes), network if clustered else None, rng)
 
     def noise(n: int) -> np.ndarray:
@@ -173,24 +172,19 @@ def make_cohort(
         raise ValueError(f"With missing={missing}, no cell is left. Lower it.")
     sample, cell_type = np.nonzero(sizes)
     means, sizes = means[sample, cell_type], sizes[sample, cell_type]
-    rows = samples.iloc[sample].assign(
-        cell_type=pd.Categorical.from_codes(cell_type, cell_types),
-    )
+    rows = samples.iloc[sample].assign(cell_type=pd.Categorical.from_codes(cell_type, cell_types))
     if pseudobulk:
         counts = _negative_binomial(means * sizes[:, None], sizes[:, None] / CELL_DISPERSION, rng)
         rows[N_CELLS] = sizes
     else:
         counts = sp.vstack([_cells(*pair, rng) for pair in zip(means, sizes, strict=True)], "csr")
         rows = rows.iloc[np.repeat(np.arange(len(rows)), sizes)]
+    block = "donor" if paired else "batch"
     return Study(
         annotated(counts, {name: column.array for name, column in rows.items()}, genes),
         truth_table(effects, cell_types, genes),
-        gene_network=edge_table(edges, genes),
-        design="~ donor + condition"
-        if paired
-        else "~ batch + condition"
-        if n_batches > 1
-        else None,
+        gene_network=edge_table(network, genes),
+        design=f"~ {block} + condition" if paired or n_batches > 1 else None,
     )
 
 

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from skde.data.network import adjacency
 from skde.validation.parameters import SHARE, check_parameters, number, one_or_two
 
 MODULE_SIZE = 20
 
 
-def modular_edges(n_genes: int, rng: np.random.Generator) -> np.ndarray:
+def modular_network(n_genes: int, rng: np.random.Generator) -> sp.csr_array:
     """Draw a network of dense modules, joined by a few edges that favour hubs."""
     order = rng.permutation(n_genes)
     ends = np.tile(np.arange(n_genes), 3)
@@ -19,19 +20,8 @@ def modular_edges(n_genes: int, rng: np.random.Generator) -> np.ndarray:
     mates = start + rng.integers(np.minimum(MODULE_SIZE, n_genes - start))
     popularity = rng.pareto(2, n_genes) + 0.1
     bridges = rng.choice(n_genes, (n_genes, 2), p=popularity / popularity.sum())
-    return distinct_edges(order[np.vstack([np.column_stack([ends, mates]), bridges])])
-
-
-def distinct_edges(pairs: np.ndarray) -> np.ndarray:
-    """Return each undirected edge once, without the loops."""
-    pairs = np.sort(pairs, axis=1)
-    return np.unique(pairs[pairs[:, 0] != pairs[:, 1]], axis=0)
-
-
-def adjacency(pairs: np.ndarray, n: int) -> sp.csr_array:
-    """Return the symmetric matrix of the edges in ``pairs``."""
-    one_way = sp.csr_array((np.ones(len(pairs)), (pairs[:, 0], pairs[:, 1])), shape=(n, n))
-    return one_way + one_way.T
+    a, b = order[np.hstack([[ends, mates], bridges.T])]
+    return adjacency(a, b, n_genes)
 
 
 def smooth_noise(network: Any, n_draws: int, rng: np.random.Generator) -> np.ndarray:

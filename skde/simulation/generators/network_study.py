@@ -8,9 +8,8 @@ import scipy.sparse as sp
 from scipy.optimize import brentq
 from scipy.special import expit, logit
 
-from skde.data.network import match_network
+from skde.data.network import adjacency, match_network
 from skde.parallel import kernel, thread_map, threads
-from skde.simulation.generators.effects import adjacency, distinct_edges
 from skde.simulation.generators.zinb import Population, draw_cells, fit_populations
 from skde.simulation.study import (
     CONDITIONS,
@@ -125,13 +124,13 @@ def make_network_study(
     genes = numbered("gene", n_genes)
 
     rng = generator(random_state)
-    edges = _random_edges(n_genes, eta, rng)
+    network = _random_network(n_genes, eta, rng)
     lineages = match_network(
         _two_lineages(cell_types) if cell_network is None else cell_network,
         cell_types,
         "cell_network",
     )
-    couplings = sp.kronsum(beta_gene * adjacency(edges, n_genes), beta_cell * lineages.adjacency)
+    couplings = sp.kronsum(beta_gene * network, beta_cell * lineages.adjacency)
     start = np.tile(rng.permutation(n_genes) < round(kappa * n_genes), n_types)
     states = draw_states(start, sp.csr_array(couplings), SWEEPS, rng).reshape(n_types, n_genes)
     effects = states * rng.choice([-1, 1], states.shape) * np.log2(sizes["fold_change"])
@@ -157,7 +156,7 @@ def make_network_study(
     return Study(
         annotated(counts, labels, genes),
         truth_table(effects, cell_types, genes),
-        gene_network=edge_table(edges, genes) if len(edges) else None,
+        gene_network=edge_table(network, genes),
         cell_network=lineages.edges(cell_types) if lineages.adjacency.nnz else None,
     )
 
@@ -178,12 +177,13 @@ def draw_states(
     return spins > 0
 
 
-def _random_edges(n_genes: int, eta: float, rng: np.random.Generator) -> np.ndarray:
+def _random_network(n_genes: int, eta: float, rng: np.random.Generator) -> sp.csr_array:
     """Join a share of the genes at random; a path through them leaves none without an edge."""
     members = rng.permutation(n_genes)[: round(eta * n_genes)]
     path = np.column_stack([members[:-1], members[1:]])
     others = rng.choice(members, (int((MEAN_DEGREE / 2 - 1) * len(members)), 2))
-    return distinct_edges(np.vstack([path, others]))
+    a, b = np.vstack([path, others]).T
+    return adjacency(a, b, n_genes)
 
 
 def _two_lineages(cell_types: pd.Index) -> pd.DataFrame:

@@ -47,8 +47,8 @@ def fit_populations(adata: Any, cell_type_key: str | None, layer: str | None) ->
     counts = sp.csr_array(load(matrix.values))[labels.rows].astype(float)
     counts.sum_duplicates()
     codes, names = pd.factorize(labels.table[labels.cell_type], sort=True)
-    totals, flaws = sum_rows(counts, codes, len(names))
-    matrix.check(flaws, "counts")
+    totals, flags = sum_rows(counts, codes, len(names))
+    matrix.check(flags, "counts")
     squares, seen = (sum_rows(v, codes, len(names))[0] for v in (counts.power(2), counts.sign()))
     populations = {}
     for i, n in enumerate(np.bincount(codes)):

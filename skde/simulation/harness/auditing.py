@@ -86,8 +86,8 @@ def audit(
         members = {name: a for name, a in adapted.items() if a.plan == plan}
         summed = all(a.min_cells is not None for a in members.values())
         null = replace(MockExperiment.prepare(plan, X, y, summed), gene_network=gene_network)
-        if not null.dealer.has_splits(MIN_SPLITS):
-            raise null.dealer.too_few(f"{MIN_SPLITS} different splits, so 5 donors or 3 pairs")
+        if not null.permutation.has_splits(MIN_SPLITS):
+            raise null.permutation.too_few(f"{MIN_SPLITS} different splits, so 5 donors or 3 pairs")
         sources = null, null.spiked(shared, clusters), null.spiked(replace(shared, sharing=0))
         # Once cells are summed, a method can no longer apply its own min_cells.
         floors = {name: (a.min_cells or 0) * summed for name, a in members.items()}

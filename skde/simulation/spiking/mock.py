@@ -10,24 +10,17 @@ from sklearn.base import clone
 from skde.base import DifferentialExpression
 from skde.data.contrasts import Levels
 from skde.data.design import StudyDesign
-from skde.data.formula import parse_formula
-from skde.data.labels import (
-    DEFAULT_KEYS,
-    DONOR,
-    N_CELLS,
-    Labels,
-    keys_of,
-    resolve_labels,
-)
+from skde.data.formula import Formula, parse_formula
+from skde.data.labels import DEFAULT_KEYS, N_CELLS, Labels, keys_of, resolve_labels
 from skde.data.network import match_network
 from skde.data.replication import has_several_rows_per_sample
 from skde.introspection import label_reader, steps, tests_cells, underlying_test
 from skde.matrix.container import read_matrix
 from skde.pseudobulk import PseudoBulk
 from skde.simulation.generators.effects import Effects
-from skde.simulation.spiking.donors import Dealer
+from skde.simulation.spiking.permutation import RestrictedPermutation
 from skde.simulation.spiking.removal import without_effect
-from skde.simulation.spiking.thinning import Rows
+from skde.simulation.spiking.thinning import Observed
 from skde.simulation.study import Study, truth_table
 
 
@@ -37,10 +30,10 @@ class Plan(NamedTuple):
     condition_key: str
     sample_key: str | None
     cell_type_key: str | None
+    donor_key: str | None
     layer: str | None
     scale: str
     factor: str
-    donor_key: str
     block_keys: tuple[str, ...]
     raised: tuple[Any, ...]  # the levels that get the effects
     contrast: str
@@ -65,22 +58,25 @@ def adapt(estimator: Any, X: Any, y: Any = None) -> Adapted:
         )
     keys = keys_of(first)
     own = resolve_labels(X, y, **keys, need_condition=method.contrast is None)
-    # Donors are dealt whole even for a method that ignores them: that is what is being tested.
+    # Donors are permuted whole even for a method that ignores them: that is what is being tested.
     keys["sample_key"] = keys["sample_key"] or DEFAULT_KEYS[1]
     labels = resolve_labels(X, y, **keys, need_condition=False)
-    if own.sample_missing and DONOR not in own.table and method.unit == "sample":
-        own.require_samples("Name it with sample_key, or set that to None if rows are independent.")
+    if method.unit == "sample":
+        own.require_units("if rows are independent")
 
     pools = isinstance(first, PseudoBulk) and first.n_pools is not None
     by_cell = first is method and tests_cells(method)
     sums = first is steps(copy)[0] and not (pools or by_cell) and own.sample is not None
+    text = underlying_test(method)._formula(labels)
+    formula = None if text is None else parse_formula(text)
     plan = Plan(
         labels.condition,
         labels.sample,
         None if first.cell_type_key is None else labels.cell_type,
+        (formula and formula.block) or labels.donor,
         first.layer,
         first.input_scale if first is steps(copy)[0] else "counts",
-        *_question(method, labels),
+        *_first_contrast(method, labels, formula),
     )
     # A mock study is an AnnData with its values in X, whatever X and y were.
     first.set_params(layer=None, condition_key=own.condition)
@@ -92,39 +88,36 @@ def adapt(estimator: Any, X: Any, y: Any = None) -> Adapted:
     return Adapted(copy, plan, min_cells if sums else None)
 
 
-def _question(method: DifferentialExpression, labels: Labels) -> tuple:
+def _first_contrast(method: Any, labels: Labels, formula: Formula | None) -> tuple:
     """Return the fields of ``Plan`` that follow from the design and the contrast."""
-    text = underlying_test(method)._formula(labels)
-    formula = None if text is None else parse_formula(text)
     if method.contrast is None and labels.table[labels.condition].nunique() == 1:
-        halves = Dealer(labels, labels.condition, DONOR).deal(np.random.default_rng(0))
+        halves = RestrictedPermutation(labels, labels.condition).draw(np.random.default_rng(0))
         labels = replace(labels, table=labels.table.assign(**{labels.condition: halves}))
     if labels.sample is not None:  # one row of each sample tells as much as all its cells
         labels = labels.take(np.flatnonzero(~labels.table.duplicated(labels.keys)))
     design = StudyDesign(labels, formula, method.contrast, method.reference)
-    question = design.questions[0]
-    if not isinstance(question, Levels):
+    spec = design.specs[0]
+    if not isinstance(spec, Levels):
         raise ValueError(
-            f"Only a comparison of groups can be shuffled, not the contrast {question.name!r}. "
+            f"Only a comparison of groups can be shuffled, not the contrast {spec.name!r}. "
             "Name a categorical column, or (column, test, reference)."
         )
     factors = design.table.select_dtypes("category")
     return (
-        question.factor,
-        (formula and formula.block) or DONOR,
-        tuple(name for name in factors if name != question.factor),
-        tuple(factors[question.factor].cat.categories[list(question.test)]),
-        question.name,
-        not question.joint,
+        spec.factor,
+        tuple(name for name in factors if name != spec.factor),
+        tuple(factors[spec.factor].cat.categories[list(spec.test)]),
+        spec.name,
+        not spec.joint,
     )
 
 
 @dataclass(frozen=True)
 class MockExperiment:
-    """Draws studies from real rows: donors dealt anew, and known effects thinned in."""
+    """Draws studies from real rows: donors permuted, and known effects thinned in."""
 
-    rows: Rows
-    dealer: Dealer
+    rows: Observed
+    permutation: RestrictedPermutation
     plan: Plan
     effects: Effects | None = None  # None is a null study
     network: Any = None  # an adjacency matrix on which they cluster
@@ -134,12 +127,12 @@ class MockExperiment:
     @classmethod
     def prepare(cls, plan: Plan, X: Any, y: Any, summed: bool) -> "MockExperiment":
         """Read the data, sum its cells if ``summed``, and take out the real effect."""
-        keys: dict[str, Any] = dict(zip(plan._fields[:3], plan, strict=False))
+        keys: dict[str, Any] = dict(zip(plan._fields[:4], plan, strict=False))
         labels = resolve_labels(X, y, **keys, need_condition=False)
-        rows = Rows.read(read_matrix(X, plan.layer), labels, plan.scale, summed)
+        rows = Observed.read(read_matrix(X, plan.layer), labels, plan.scale, summed)
         blocks = [key for key in plan.block_keys if key in rows.labels.table]
-        dealer = Dealer(rows.labels, plan.factor, plan.donor_key, blocks)
-        return cls(without_effect(rows, dealer, np.random.default_rng(0)), dealer, plan)
+        permutation = RestrictedPermutation(rows.labels, plan.factor, blocks)
+        return cls(without_effect(rows, permutation, np.random.default_rng(0)), permutation, plan)
 
     def spiked(self, effects: Effects, gene_network: Any = None) -> "MockExperiment":
         """Return the same experiment with effects, which cluster on ``gene_network``."""
@@ -148,7 +141,7 @@ class MockExperiment:
 
     def __call__(self, random_state: int) -> Study:
         rng = np.random.default_rng(random_state)
-        rows, mock = self.rows, self.dealer.deal(rng)
+        rows, mock = self.rows, self.permutation.draw(rng)
         effects = np.zeros(rows.expressed.shape)
         if self.effects is not None:
             effects = rows.draw_effects(self.effects, self.network, rng)

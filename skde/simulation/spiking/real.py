@@ -12,12 +12,14 @@ from skde.data.network import match_network
 from skde.matrix.container import is_anndata, read_matrix
 from skde.matrix.values import SCALES
 from skde.simulation.generators.effects import Effects
-from skde.simulation.spiking.donors import Dealer
+from skde.simulation.spiking.permutation import RestrictedPermutation
 from skde.simulation.spiking.removal import without_effect
-from skde.simulation.spiking.thinning import Rows
+from skde.simulation.spiking.thinning import Observed
 from skde.simulation.study import Study, truth_table
 from skde.validation.choices import unknown
 from skde.validation.parameters import check_arguments, generator
+
+_READING = ("condition_key", "sample_key", "cell_type_key", "donor_key", "layer", "input_scale")
 
 
 def shuffle_conditions(
@@ -26,14 +28,14 @@ def shuffle_conditions(
     condition_key: str = "condition",
     sample_key: str | None = "sample",
     cell_type_key: str | None = "cell_type",
-    donor_key: str | None = "donor",
+    donor_key: str | None = "auto",
     block_key: str | None = None,
     layer: str | None = None,
     input_scale: str = "counts",
     remove_effect: bool = False,
     random_state: Any = 0,
 ) -> Study:
-    """Deal whole donors at random into the conditions, so that no gene truly differs.
+    """Assign whole donors at random to the conditions, so that no gene truly differs.
 
     Group sizes are kept, and each new group gets as even a share of the real conditions as can
     be. A donor who is in several conditions swaps labels among their own samples. Data of one
@@ -46,7 +48,7 @@ def shuffle_conditions(
     condition_key, sample_key, cell_type_key : str or None
         The label columns. ``sample_key=None`` says that rows are independent.
     donor_key : str or None
-        The column of donors, used if it is there. Otherwise samples are dealt.
+        The column of donors; by default ``donor``. Without one, samples are shuffled.
     block_key : str, optional
         A column such as a batch or a pair, within whose levels to shuffle.
     layer : str, optional
@@ -72,24 +74,21 @@ def shuffle_conditions(
     >>> pd.crosstab(obs["condition"], obs["real_condition"]).to_numpy().tolist()
     [[3, 3], [3, 3]]
     """
-    keys = {
-        "condition_key": condition_key,
-        "sample_key": sample_key,
-        "cell_type_key": cell_type_key,
-    }
-    rows, kept = _read(adata, keys, layer, input_scale)
-    if rows.labels.sample_missing and donor_key not in rows.labels.table:
-        rows.labels.require_samples("Name it with sample_key, or set that to None to shuffle rows.")
+    reading = {name: value for name, value in locals().items() if name in _READING}
+    rows, kept = _read(adata, **reading)
+    rows.labels.require_units("to shuffle rows")
     if block_key is not None and block_key not in rows.labels.table:
         raise unknown("block column", block_key, rows.labels.table)
     rng = generator(random_state)
-    dealer = Dealer(rows.labels, condition_key, donor_key, [block_key] if block_key else [])
-    mock = dealer.deal(rng)
+    permutation = RestrictedPermutation(
+        rows.labels, condition_key, [block_key] if block_key else []
+    )
+    mock = permutation.draw(rng)
     if remove_effect:
-        rows = without_effect(rows, dealer, rng)
-    shuffled = rows.to_anndata(**{"real_condition": dealer.real, condition_key: mock})
+        rows = without_effect(rows, permutation, rng)
+    shuffled = rows.to_anndata(**{"real_condition": permutation.real, condition_key: mock})
     truth = truth_table(
-        np.zeros(rows.expressed.shape), rows.cell_types, rows.genes, dealer.levels[0]
+        np.zeros(rows.expressed.shape), rows.cell_types, rows.genes, permutation.levels[0]
     )
     return Study(_named_as(adata, kept, shuffled), truth)
 
@@ -150,28 +149,17 @@ def spike_in(
     True
     """
     recipe = Effects(fraction_changed, effect_size, fraction_up, sharing)
-    keys: dict[str, Any] = {
-        "condition_key": condition_key,
-        "sample_key": sample_key,
-        "cell_type_key": cell_type_key,
-    }
+    reading = {name: value for name, value in locals().items() if name in _READING}
     rng = generator(random_state)
     before = data if isinstance(data, Study) else None
     adata = data.adata if isinstance(data, Study) else data
     if gene_network is None and before:
         gene_network = before.gene_network
     if shuffle or (shuffle is None and not before):
-        null = shuffle_conditions(
-            adata,
-            **keys,
-            layer=layer,
-            input_scale=input_scale,
-            remove_effect=True,
-            random_state=rng,
-        )
-        adata, layer = null.adata, None
+        null = shuffle_conditions(adata, **reading, remove_effect=True, random_state=rng)
+        adata, reading["layer"] = null.adata, None
         before = replace(before, truth=null.truth) if before else None
-    rows, kept = _read(adata, keys, layer, input_scale)
+    rows, kept = _read(adata, **reading)
     condition = rows.labels.table[condition_key].cat.remove_unused_categories()
     condition = reference_first(condition, reference)
     if len(condition.cat.categories) < 2:
@@ -190,13 +178,15 @@ def spike_in(
     return replace(study, gene_network=gene_network)
 
 
-def _read(adata: Any, keys: dict, layer: str | None, scale: str) -> tuple[Rows, np.ndarray]:
+def _read(
+    adata: Any, layer: str | None, input_scale: str, **keys: Any
+) -> tuple[Observed, np.ndarray]:
     """Return the rows that have labels, and their positions."""
     if not is_anndata(adata):
         raise ValueError(f"Expected an AnnData, not a {type(adata).__name__}.")
-    check_arguments({"input_scale": scale}, input_scale=SCALES)
+    check_arguments(locals(), input_scale=SCALES)
     labels = resolve_labels(adata, **keys)
-    return Rows.read(read_matrix(adata, layer), labels, scale), labels.rows
+    return Observed.read(read_matrix(adata, layer), labels, input_scale), labels.rows
 
 
 def _named_as(source: ad.AnnData, kept: np.ndarray, adata: ad.AnnData) -> ad.AnnData:
@@ -206,7 +196,7 @@ def _named_as(source: ad.AnnData, kept: np.ndarray, adata: ad.AnnData) -> ad.Ann
     return adata
 
 
-def _earlier_effects(study: Study | None, rows: Rows, reference: Any) -> np.ndarray:
+def _earlier_effects(study: Study | None, rows: Observed, reference: Any) -> np.ndarray:
     if study is None or not study.truth["changed"].any():
         return np.zeros(rows.expressed.shape)
     if study.truth.attrs.get("reference", str(reference)) != str(reference):

@@ -6,28 +6,30 @@ import scipy.sparse as sp
 
 from skde.data.labels import N_CELLS, combine_codes
 from skde.methods.limma import Limma
-from skde.simulation.spiking.donors import Dealer
-from skde.simulation.spiking.thinning import Rows
+from skde.simulation.spiking.permutation import RestrictedPermutation
+from skde.simulation.spiking.thinning import Observed
 
 FDR = 0.1
 ENOUGH_CELLS = 10
 
 
-def without_effect(rows: Rows, dealer: Dealer, rng: np.random.Generator) -> Rows:
+def without_effect(
+    rows: Observed, permutation: RestrictedPermutation, rng: np.random.Generator
+) -> Observed:
     """Thin away the differences between the real levels that limma can detect.
 
-    Dealt evenly, a real effect cancels in the mean, but would pass for variation between donors.
-    And a cell type that some samples lack is not dealt evenly. Tiny samples and broken pairs can
+    Spread evenly, a real effect cancels in the mean, but would pass for variation between donors.
+    And a cell type that some samples lack is not spread evenly. Tiny samples and broken pairs can
     hide an effect that a method then finds without them, so limma looks with and without each.
     """
-    if len(dealer.real.categories) == 1:
+    if len(permutation.real.categories) == 1:
         return rows
     labels = pd.DataFrame(
         {
-            "condition": dealer.real.codes,
-            "sample": dealer.units,
+            "condition": permutation.real.codes,
+            "sample": permutation.units,
             "cell_type": rows.cell_type_codes,
-            "block": dealer.blocks[dealer.units].astype(str),
+            "block": permutation.blocks[permutation.units].astype(str),
         }
     )
     samples = combine_codes(labels[["sample", "cell_type"]])[0]
@@ -38,17 +40,19 @@ def without_effect(rows: Rows, dealer: Dealer, rng: np.random.Generator) -> Rows
         subsets.insert(
             0, labels.assign(condition=labels["condition"].astype("category").where(large))
         )
-    designs = ["~ block + condition", "~ condition"] if dealer.blocks.any() else ["~ condition"]
+    designs = (
+        ["~ block + condition", "~ condition"] if permutation.blocks.any() else ["~ condition"]
+    )
     for subset in subsets:
         for design in designs:
             offsets = _corrections(rows, subset, design, rng)
             if offsets.any():
-                rows = rows.shifted(offsets, dealer.real.codes, rng)
+                rows = rows.shifted(offsets, permutation.real.codes, rng)
     return rows
 
 
 def _corrections(
-    rows: Rows, labels: pd.DataFrame, design: str, rng: np.random.Generator
+    rows: Observed, labels: pd.DataFrame, design: str, rng: np.random.Generator
 ) -> np.ndarray:
     """Return the log2 shifts, levels by cell types by genes, that leave each effect as noise."""
     sizes = labels["condition"].value_counts()

@@ -20,7 +20,7 @@ MIN_PER_SAMPLE, MIN_TOTAL, AMPLE_TOTAL = 10, 100, 500
 
 
 @dataclass(frozen=True)
-class Rows:
+class Observed:
     """Checked values in memory, dense or CSR, with a row for each of ``labels``."""
 
     values: Any
@@ -41,8 +41,8 @@ class Rows:
             values = (sp.csr_matrix(values) if sp.issparse(values) else values)[labels.rows]
             labels = replace(labels, rows=np.arange(len(labels.rows)))
         codes, names = _cell_types(labels)
-        totals, flaws = sum_rows(values, codes, len(names))
-        matrix.check(flaws, scale)
+        totals, flags = sum_rows(values, codes, len(names))
+        matrix.check(flags, scale)
         enough = np.full(len(names), MIN_TOTAL)
         if labels.sample is not None:
             n_samples = np.bincount(codes, ~labels.table.duplicated(labels.keys))

@@ -7,7 +7,7 @@ import pandas as pd
 
 from skde.data.labels import N_CELLS
 from skde.plotting.expression import Expression
-from skde.plotting.rows import COMPARISON
+from skde.plotting.selection import COMPARISON
 
 GENE_ROWS = 30_000
 OTHER_ROWS = 5_000

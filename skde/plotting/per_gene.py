@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from scipy.special import log_ndtr
 
 from skde.plotting.callouts import name_points
-from skde.plotting.rows import choose_genes, one_comparison, strongest
+from skde.plotting.selection import choose_genes, one_comparison, strongest
 from skde.plotting.style import DOWN, INK, QUIET, UP, caption, legend, plain, prepare, swatch
 from skde.results import final_method
 

@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from scipy.stats import rankdata
 
 from skde.metrics import aucc, auroc
-from skde.plotting.genes import comparison_title
-from skde.plotting.rows import by_name, one_comparison, tested_rows
+from skde.plotting.per_gene import comparison_title
+from skde.plotting.selection import by_name, one_comparison, tested_rows
 from skde.plotting.style import (
     INK,
     QUIET,

@@ -5,8 +5,8 @@ from typing import Any
 import click
 from anndata import AnnData
 
-from skde.cli.columns import label_keys, respell, standardize
 from skde.cli.messages import show_table, step
+from skde.cli.spelling import label_keys, respell, standardize
 from skde.data.labels import Labels, keys_of, resolve_labels
 from skde.io import read_counts
 from skde.report.summaries import replicates

@@ -7,8 +7,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from skde.plotting.genes import comparison_title
-from skde.plotting.rows import choose, choose_genes, one_comparison, tested_rows
+from skde.plotting.per_gene import comparison_title
+from skde.plotting.selection import choose, choose_genes, one_comparison, tested_rows
 from skde.plotting.style import (
     DIVERGING,
     INK,

@@ -10,7 +10,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from skde.plotting.callouts import name_points
 from skde.plotting.expression import read_expression
-from skde.plotting.rows import choose_genes
+from skde.plotting.selection import choose_genes
 from skde.plotting.style import QUIET, caption, legend, name_columns, plain, point_style, prepare
 
 _MOST_NAMED = 24

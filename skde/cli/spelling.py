@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from skde.cli.estimators import literal
 from skde.cli.options import NONE, OPTIONS
+from skde.cli.settings import literal
 from skde.data.formula import quote
-from skde.data.labels import DEFAULT_KEYS, DONOR
+from skde.data.labels import DEFAULT_KEYS
 from skde.io.parsing.names import fold
 from skde.validation.choices import unknown
 
@@ -22,8 +22,8 @@ def find_column(name: str, columns: pd.Index) -> str | None:
 
 
 def standardize(obs: pd.DataFrame) -> None:
-    """Rename "Donor" and "Cell Type" as the methods, and their checks, expect them."""
-    found = {find_column(name, obs.columns): name for name in (*DEFAULT_KEYS, DONOR)}
+    """Rename "Sample" and "Cell Type" as the methods expect them."""
+    found = {find_column(name, obs.columns): name for name in DEFAULT_KEYS}
     obs.columns = [found.get(column, column) for column in obs]
 
 
