@@ -9,8 +9,10 @@ import pandas as pd
 from scipy import sparse, stats
 
 from skde.data.genes import match_names
+from skde.directions import directions as directions_of
 from skde.results import as_table
 from skde.validation.choices import listing, unknown
+from skde.validation.parameters import PROBABILITY, check_arguments
 
 _SIGNS = {"up": [1], "down": [-1], "any": [-1, 0, 1]}
 _COLUMNS = {
@@ -51,8 +53,7 @@ def over_representation(
     gene_sets : mapping
         The genes of each set, as from `skde.io.read_gene_sets`. Letter case does not matter.
     directions : str or iterable of {"up", "down", "any"}, default=("up", "down")
-        The lists of significant genes to test, by the sign of ``log2_fold_change``, or of ``z``
-        where that is unknown.
+        The lists of significant genes to test, by the sign of ``z``.
     min_size, max_size : int
         Skip the sets with fewer or more tested genes than this.
     alpha : float, default=0.05
@@ -82,8 +83,7 @@ def over_representation(
     for direction in directions:
         if direction not in _SIGNS:
             raise unknown("direction", direction, _SIGNS)
-    if not 0 < alpha < 1:
-        raise ValueError(f"alpha must lie between 0 and 1, not {alpha!r}.")
+    check_arguments(locals(), alpha=PROBABILITY)
     table = as_table(results)
     tested = table[table["status"] == "ok"]
     if len(table) and table["significant"].all():
@@ -102,9 +102,7 @@ def over_representation(
         )
 
     set_names = np.array(list(gene_sets), dtype=object)
-    signs = np.sign(tested["log2_fold_change"].to_numpy(float))
-    if "z" in tested:  # bare z-scores as the MRF's evidence leave no fold change
-        signs = np.where(np.isnan(signs), np.sign(tested["z"].to_numpy(float)), signs)
+    signs = directions_of(tested)
     called = tested["significant"].to_numpy(bool)
     groups = tested.groupby(["contrast", "cell_type"], observed=True, sort=False).indices
     parts = []

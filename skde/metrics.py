@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 from scipy.stats import rankdata
 from sklearn import metrics
 
-from skde.results import as_table
 from skde.truth import align_with_truth
 from skde.validation.parameters import PROBABILITY, check_arguments, whole
 
@@ -76,7 +75,7 @@ def evaluate(
     check_arguments(locals(), fdr_scope=("study", "cell_type"))
     if alpha is not None:
         check_arguments(locals(), alpha=PROBABILITY)
-    rows = align_with_truth(as_table(results), truth, alpha)
+    rows = align_with_truth(results, truth, alpha)
     changed, called = rows.changed, rows.called
     reversed_call = called & rows.opposite & bool(direction)
     credited = called & ~reversed_call

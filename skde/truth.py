@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 
 from skde.data.labels import combine_codes
+from skde.directions import contrast_sides, directions
+from skde.results import as_table
 from skde.validation.choices import listing
 
 KEYS = ("contrast", "cell_type", "gene")
@@ -23,26 +25,25 @@ class Aligned(NamedTuple):
     family: np.ndarray  # numbers the contrasts and cell types
 
 
-def align_with_truth(results: pd.DataFrame, truth: Any, alpha: float | None) -> Aligned:
+def align_with_truth(fit: Any, truth: Any, alpha: float | None) -> Aligned:
     """Match rows by the keys that the results have. Truth without a key holds for all of it."""
+    results = as_table(fit)
     if "gene" not in results or results.empty:
         raise ValueError(f"The results need rows and a 'gene' column, not {listing(results)}.")
     truth = _truth_table(truth)
     reference = truth.attrs.get("reference")
     keys = [key for key in KEYS if key in results]
-    known = pd.DataFrame({"changed": _changed(truth), "sign": _signs(truth, [CHANGE])})
+    known = pd.DataFrame({"changed": _changed(truth), "sign": directions(truth.filter([CHANGE]))})
     known = known.assign(**{key: truth[key].astype(str).to_numpy() for key in KEYS if key in truth})
     for key in keys:
         if key not in truth:
             levels = pd.Series(results[key].unique(), name=key).astype(str)
             if key == "contrast":
-                _check_one_question(levels, reference)
+                _check_one_reference(contrast_sides(fit).loc[levels, "reference"], reference)
             known = known.merge(levels, how="cross")
-    if reference is not None and "contrast" in known:
-        flipped = [
-            name for name in known["contrast"].unique() if name.startswith(f"{reference} vs ")
-        ]
-        known.loc[known["contrast"].isin(flipped), "sign"] *= -1
+    if reference is not None and "contrast" in keys:
+        tested = known["contrast"].map(contrast_sides(fit)["test"])
+        known.loc[tested == reference, "sign"] *= -1
 
     both = pd.concat([results[keys].astype(str), known[keys]], ignore_index=True)
     codes, first = combine_codes(both)
@@ -64,7 +65,7 @@ def align_with_truth(results: pd.DataFrame, truth: Any, alpha: float | None) -> 
         out[at] = values
         return out
 
-    signs = spread(_signs(results, ["z", CHANGE]), found, 0.0) * spread(known["sign"], true, 0.0)
+    signs = spread(directions(results), found, 0.0) * spread(known["sign"], true, 0.0)
     changed = spread(known["changed"], true, False)
     return Aligned(
         changed=changed,
@@ -103,28 +104,22 @@ def _changed(truth: pd.DataFrame) -> np.ndarray:
             raise ValueError(f"The truth's column {flags[0]!r} must be True or False throughout.")
         return truth[flags[0]].to_numpy(bool)
     if not flags and CHANGE in truth:
-        return _signs(truth, [CHANGE]) != 0
+        return directions(truth.filter([CHANGE])) != 0
     raise ValueError(
         f"The truth needs a boolean column 'changed', or {CHANGE!r}. It has {listing(truth)}."
     )
 
 
-def _check_one_question(contrasts: pd.Series, reference: str | None) -> None:
-    shared = reference is not None and contrasts.str.endswith(f" vs {reference}").all()
-    if len(contrasts) > 1 and not shared:
+def _check_one_reference(references: pd.Series, expected: str | None) -> None:
+    if len(references) > 1 and (references != expected).any():
         raise ValueError(
-            f"The results have the contrasts {listing(contrasts)}, but the truth has no "
-            "'contrast' column. Add one, or select one contrast."
+            f"The results have the contrasts {listing(references.index)}, but the truth has "
+            "no 'contrast' column. Add one, or select one contrast."
         )
 
 
 def _numbers(table: pd.DataFrame, name: str) -> np.ndarray:
     return table[name].to_numpy(float, na_value=np.nan)
-
-
-def _signs(table: pd.DataFrame, names: list[str]) -> np.ndarray:
-    name = next((name for name in names if name in table), None)
-    return np.zeros(len(table)) if name is None else np.sign(np.nan_to_num(_numbers(table, name)))
 
 
 def _called(results: pd.DataFrame, alpha: float | None) -> np.ndarray:

@@ -82,7 +82,7 @@ def run(warned: list[str], **given: Any) -> None:
 @options.out
 @click.option("--reference", metavar="LEVEL", help="The baseline condition.  [default: the first]")
 @options.study
-@options.harness(repeats=10)
+@options.harness
 @options.networks
 @options.file_hints
 @click.pass_obj
@@ -100,7 +100,7 @@ def audit(warned: list[str], **given: Any) -> None:
 @main.command()
 @click.argument("scenarios", metavar="SCENARIO...", nargs=-1, required=True)
 @options.out
-@options.harness(repeats=10)
+@options.harness
 @click.option("--scheduler", metavar="ADDRESS", help="Run the fits on this Dask cluster.")
 @click.pass_obj
 def compare(warned: list[str], **given: Any) -> None:

@@ -81,7 +81,7 @@ def _finish(
     table = summarize(rows)
     failures = table[table["failed"] > 0].drop_duplicates(["method", "error"])
     for method, error in zip(failures["method"], failures["error"], strict=True):
-        warned.append(f"{method} failed: {translate(error.removeprefix('ValueError: '))}")
+        warned.append(f"{method} failed: {translate(error)}")
         click.echo(f"Warning: {warned[-1]}", err=True)
     if not table["repeats"].any():
         raise click.ClickException("Every fit failed, so nothing was written.")

@@ -1,6 +1,7 @@
 """Print and save what a fit found."""
 
 from pathlib import Path
+from textwrap import indent
 from typing import Any
 
 import click
@@ -25,7 +26,7 @@ def show_findings(method: Any) -> None:
     top = strongest(table[table["significant"]]).groupby(COMPARISON, observed=True).head(3)
     names = top["gene"].astype(str).groupby([top[name] for name in COMPARISON]).agg(", ".join)
     counts["strongest"] = [names.get(key, "") for key in counts.index]
-    labels, shared = comparison_names(counts.index)
+    labels, shared = comparison_names(counts.index, method)
     heading = f"Calls at FDR {method.alpha:g}" + (f", {shared}" if shared else "")
     show_table(heading, counts.set_axis(labels))
     if getattr(method, "gene_network", None) is not None:
@@ -35,7 +36,7 @@ def show_findings(method: Any) -> None:
         )
     if lines := skipped_lines(method.skipped_):
         click.secho("\nSkipped (run.json lists each)", bold=True)
-        click.echo("\n".join(f"  {translate(line)}" for line in lines))
+        click.echo(indent("\n".join(map(translate, lines)), "  "))
 
 
 def write_findings(

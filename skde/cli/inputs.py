@@ -39,9 +39,10 @@ def show_samples(adata: AnnData, method: Any, by_cell: bool) -> Labels:
         if method.condition_key in adata.obs:
             raise
         raise ValueError(f"{error} Name the column with --condition.") from None
-    table = replicates(labels, 0 if by_cell else method.min_cells)
+    kept, total = replicates(labels, 0 if by_cell else method.min_cells), replicates(labels)
+    table = kept.astype(str).where(kept == total, kept.astype(str) + " of " + total.astype(str))
     heading = "Samples" if labels.sample else "Rows"
-    if table.apply(lambda column: column.str.contains("of")).any(axis=None):
+    if not kept.equals(total):
         heading += f" with at least {method.min_cells} cells"
     show_table(f"{heading} ({adata.n_obs:,} rows by {adata.n_vars:,} genes)", table)
     click.echo()

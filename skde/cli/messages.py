@@ -64,12 +64,9 @@ def translate(message: str) -> str:
             hints.append(f"{name} is --set {name}=VALUE")
         return match[0]
 
-    message = re.sub(r"\b[Ss]et (?=--)", _use, _PYTHON.sub(rewrite, message))
+    message = _PYTHON.sub(rewrite, message)
+    message = message.replace("Set --", "Use --").replace(" set --", " use --")
     return f"{message}\n({'; '.join(dict.fromkeys(hints))})" if hints else message
-
-
-def _use(match: re.Match) -> str:
-    return "Use " if match[0][0] == "S" else "use "
 
 
 def _option(name: str, value: str | None) -> str:

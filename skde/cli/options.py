@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
 from collections.abc import Callable
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -21,18 +22,12 @@ METHODS = {
 }
 # The parameters, of estimators and readers, that have an option of their own.
 OPTIONS = {
-    **{
-        f"{name}_key": "--" + name.replace("_", "-")
-        for name in ("condition", "sample", "cell_type")
-    },
-    **{
-        name: "--" + name.replace("_", "-")
-        for name in (
-            *("layer", "reference", "design", "contrast", "gene_network", "cell_network"),
-            *("metadata", "genes_in", "id_column", "sheet", "decimal"),
-            *("organism", "min_score", "string_info"),
-        )
-    },
+    name: "--" + name.removesuffix("_key").replace("_", "-")
+    for name in (
+        *("condition_key", "sample_key", "cell_type_key", "layer", "reference", "design"),
+        *("contrast", "gene_network", "cell_network", "organism", "min_score", "string_info"),
+        *("metadata", "genes_in", "id_column", "sheet", "decimal"),
+    )
 }
 NONE = "none"
 
@@ -43,12 +38,7 @@ FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
 def _together(*decorators: Callable) -> Callable:
-    def decorate(command: Callable) -> Callable:
-        for decorator in reversed(decorators):
-            command = decorator(command)
-        return command
-
-    return decorate
+    return lambda command: reduce(lambda inner, wrap: wrap(inner), reversed(decorators), command)
 
 
 def _cell_network(context: click.Context, option: click.Parameter, text: str | None) -> Any:
@@ -106,31 +96,20 @@ file_hints = _together(
     click.option("--sheet", metavar="NAME", help="The workbook's sheet of counts."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The tables' decimal mark."),
 )
-
-
-def harness(repeats: int) -> Callable:
-    """Return the options of a command that scores methods over repeated draws."""
-    shown: dict[str, Any] = {"show_default": True, "metavar": "N"}
-    return _together(
-        click.option(
-            "--method",
-            "methods",
-            type=METHOD,
-            multiple=True,
-            default=["mrf", "rankcompv3", "limma"],
-            show_default=True,
-            metavar="NAME",
-            help=f"May be repeated. Any of: {METHOD_NAMES}.",
-        ),
-        click.option("--repeats", type=click.IntRange(1), default=repeats, help="Draws.", **shown),
-        click.option("--jobs", "n_jobs", default=-1, help="Processes; -1 is all cores.", **shown),
-        click.option(
-            "--seed",
-            "random_state",
-            type=click.IntRange(0),
-            default=0,
-            help="Of the draws.",
-            **shown,
-        ),
-        settings,
-    )
+_count = partial(click.option, show_default=True, metavar="N")
+harness = _together(
+    click.option(
+        "--method",
+        "methods",
+        type=METHOD,
+        multiple=True,
+        default=["mrf", "rankcompv3", "limma"],
+        show_default=True,
+        metavar="NAME",
+        help=f"May be repeated. Any of: {METHOD_NAMES}.",
+    ),
+    _count("--repeats", type=click.IntRange(1), default=10, help="Draws."),
+    _count("--jobs", "n_jobs", default=-1, help="Processes; -1 is all cores."),
+    _count("--seed", "random_state", type=click.IntRange(0), default=0, help="Of the draws."),
+    settings,
+)

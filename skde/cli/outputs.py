@@ -4,7 +4,7 @@ import os
 import platform
 import signal
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -13,6 +13,8 @@ from typing import Any
 
 import click
 import orjson
+
+from skde.io.atomic import atomic_folder
 
 _LIBRARIES = ("skde", "numpy", "scipy", "pandas", "scikit-learn", "numba", "anndata", "formulaic")
 
@@ -38,19 +40,14 @@ def check_outputs(out: Path, names: Iterable[str], inputs: Iterable[Any] = ()) -
 
 @contextmanager
 def staged(out: Path) -> Iterator[Path]:
-    """Yield a folder whose files move into ``out`` when the block ends without an error."""
-    out.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=out, prefix=".skde-") as folder:
-        yield Path(folder)
-        files = sorted(Path(folder).iterdir())
-        check_outputs(out, [file.name for file in files])
+    """Yield an atomic folder for ``out``; Ctrl-C cannot interrupt the move of its files."""
+    with ExitStack() as afterwards, atomic_folder(out) as folder:
+        yield folder
+        names = sorted(file.name for file in folder.iterdir())
+        check_outputs(out, names)
         handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
-        try:
-            for file in files:
-                file.replace(out / file.name)
-        finally:
-            signal.signal(signal.SIGINT, handler)
-    click.echo(f"Wrote to {out}{os.sep}: {', '.join(file.name for file in files)}")
+        afterwards.callback(signal.signal, signal.SIGINT, handler)
+    click.echo(f"Wrote to {out}{os.sep}: {', '.join(names)}")
 
 
 def write_record(path: Path, warned: list[str], **record: Any) -> None:

@@ -15,6 +15,7 @@ from skde.validation.limits import DENSE_VALUES, refuse_above
 
 REST = "rest"
 OMNIBUS = "omnibus"
+VERSUS = " vs "
 
 
 @dataclass(frozen=True)
@@ -105,8 +106,8 @@ def _levels(table: pd.DataFrame, factor: str) -> pd.Index:
     return levels
 
 
-def _name(factor: str, condition: str, text: str) -> str:
-    return text if factor == condition else f"{factor}: {text}"
+def _name(factor: str, condition: str, test: Any, reference: Any) -> str:
+    return ("" if factor == condition else f"{factor}: ") + f"{test}{VERSUS}{reference}"
 
 
 def _each_level(
@@ -124,13 +125,10 @@ def _each_level(
             f"Set condition_key={factor!r}, or write the contrast as (column, test, reference)."
         )
     if factor == condition and against_rest(reference, levels):
-        return [
-            Levels(f"{levels[i]} vs rest", factor, (i,), codes[:i] + codes[i + 1 :]) for i in codes
-        ]
-    return [
-        Levels(_name(factor, condition, f"{levels[i]} vs {levels[0]}"), factor, (i,), (0,))
-        for i in codes[1:]
-    ]
+        names = [_name(factor, condition, level, REST) for level in levels]
+        return [Levels(names[i], factor, (i,), codes[:i] + codes[i + 1 :]) for i in codes]
+    names = [_name(factor, condition, level, levels[0]) for level in levels]
+    return [Levels(names[i], factor, (i,), (0,)) for i in codes[1:]]
 
 
 def _from_tuple(spec: tuple, table: pd.DataFrame, condition: str) -> Levels:
@@ -140,7 +138,7 @@ def _from_tuple(spec: tuple, table: pd.DataFrame, condition: str) -> Levels:
         factor, levels = spec[0], _levels(table, spec[0])
         test, reference = (position(f"level of {factor!r}:", level, levels) for level in spec[1:])
         if test != reference:
-            name = _name(factor, condition, f"{levels[test]} vs {levels[reference]}")
+            name = _name(factor, condition, levels[test], levels[reference])
             return Levels(name, factor, (test,), (reference,))
     raise ValueError(
         "A contrast tuple reads (column, test level, another level as the reference) or "

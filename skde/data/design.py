@@ -115,7 +115,7 @@ class StudyDesign:
     def restrict(self, rows: np.ndarray) -> tuple[np.ndarray, Design | None, list[Skipped]]:
         """Return the rows to fit, their design (None if nothing can be tested), and what is not."""
         specs, skipped = [], []
-        sizes = {name: self._sizes(name, rows) for name in self.codes}
+        sizes = {n: np.bincount(c[rows], minlength=c.max() + 1) for n, c in self.codes.items()}
         for spec in self.specs:
             if isinstance(spec, Levels) and (lack := self._lack(spec, sizes)):
                 skipped.append(Skipped(lack, spec.name))
@@ -155,10 +155,6 @@ class StudyDesign:
             blocks = np.unique(self.blocks[rows], return_inverse=True)[1]
         design = Design(groups, contrasts, self.replicates[rows], blocks, columns)
         return rows, design if contrasts else None, skipped
-
-    def _sizes(self, factor: str, rows: np.ndarray) -> np.ndarray:
-        n_levels = len(self.table[factor].cat.categories)
-        return np.bincount(self.codes[factor][rows], minlength=n_levels)
 
     def _lack(self, spec: Levels, sizes: dict[str, np.ndarray]) -> str | None:
         """Say so if a side of the comparison has too few replicates."""

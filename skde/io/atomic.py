@@ -21,10 +21,16 @@ def atomic_path(path: str | PathLike[str]) -> Iterator[Path]:
     Path
         Where to write. It has the same file name, for writers that go by the suffix.
     """
-    path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Beside the target, since a rename is only atomic within one file system.
-    with TemporaryDirectory(dir=path.parent, prefix=".skde-") as folder:
-        temporary = Path(folder, path.name)
-        yield temporary
-        temporary.replace(path)
+    with atomic_folder(Path(path).parent) as folder:
+        yield folder / Path(path).name
+
+
+@contextmanager
+def atomic_folder(target: Path) -> Iterator[Path]:
+    """Yield a folder whose files move into ``target`` when the block ends without an error."""
+    target.mkdir(parents=True, exist_ok=True)
+    # Inside the target, since a rename is only atomic within one file system.
+    with TemporaryDirectory(dir=target, prefix=".skde-") as folder:
+        yield Path(folder)
+        for file in sorted(Path(folder).iterdir()):
+            file.replace(target / file.name)

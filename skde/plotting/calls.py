@@ -34,10 +34,6 @@ def calls_per_cell_type(
         The most bars. Those with the fewest calls go, and the title says so.
     ax : Axes, optional
         Where to draw; by default, a new figure.
-
-    Returns
-    -------
-    Axes
     """
     counts = count_calls(tested_rows(results, contrast=contrast))
     shown = busiest(counts, most)
@@ -49,7 +45,7 @@ def calls_per_cell_type(
     reach = 1.25 * max(shown["up"].max(), shown["down"].max(), 1)
     ax.set(xlim=(-reach, reach), ylim=(len(shown) - 0.4, -0.6))
     ax.axvline(0, color=INK, lw=0.6)
-    names, shared = comparison_names(shown.index)
+    names, shared = comparison_names(shown.index, results)
     ax.set_yticks(places, [plain(name, 40) for name in names])
     ax.tick_params(axis="y", length=0)
     ax.spines["left"].set_visible(False)
@@ -85,10 +81,6 @@ def upset(
         Only the largest are shown, and the title says so.
     ax : Axes, optional
         Where to draw; by default, a new figure.
-
-    Returns
-    -------
-    Axes
     """
     member = _membership(results, cell_type, contrast)
     sizes = member.sum().sort_values(ascending=False, kind="stable").head(most_sets)
@@ -128,7 +120,7 @@ def _membership(results: Any, cell_type: Any, contrast: str | None) -> pd.DataFr
         table = tested_rows(results, cell_type, contrast)
         index = count_calls(table).index
         genes = table[table["significant"]].groupby(COMPARISON, observed=True)["gene"].unique()
-        names = comparison_names(index)[0]
+        names = comparison_names(index, results)[0]
         sets = {n: pd.Index(genes.get(key, [])) for n, key in zip(names, index, strict=True)}
     called = pd.Index(list(dict.fromkeys(x for one in sets.values() for x in one)), dtype=object)
     return pd.DataFrame({name: called.isin(list(one)) for name, one in sets.items()})

@@ -54,10 +54,6 @@ def heatmap(
         The most columns. Those with the fewest calls go, and the axis says so.
     ax : Axes, optional
         Where to draw; by default, a new figure.
-
-    Returns
-    -------
-    Axes
     """
     table = tested_rows(results, contrast=contrast)
     counts = count_calls(table)
@@ -73,7 +69,7 @@ def heatmap(
     ax = prepare(ax, (3.0 + 0.32 * max(len(columns), 4), 1.5 + 0.18 * len(chosen)))
     _draw(ax, change, chosen, FOLD_CHANGE)
     ax.plot(*np.nonzero(called == 1)[::-1], "o", ms=3.5, color=INK, mec="white", mew=0.6)
-    names, shared = comparison_names(columns)
+    names, shared = comparison_names(columns, results)
     name_columns(ax, range(len(columns)), names)
     note = f"; top {len(columns)} of {len(counts):,} columns" if len(columns) < len(counts) else ""
     return caption(ax, plain(shared), f"dots mark calls{note}")
@@ -98,10 +94,6 @@ def sample_heatmap(
         Cells, or the output of `~skde.PseudoBulk`.
     cell_type, contrast : optional
         Whose genes to show; by default, the one with the most calls.
-
-    Returns
-    -------
-    Axes
     """
     table = one_comparison(results, cell_type, contrast)
     expression = read_expression(data, results)
@@ -143,4 +135,4 @@ def _draw(ax: Axes, values: np.ndarray, genes: list, label: str) -> None:
     ax.set_yticks(range(len(genes)), [plain(gene, 20) for gene in genes])
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
-    colour_bar(ax, image, label, extend="both")
+    colour_bar(ax, image, label)

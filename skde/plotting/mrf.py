@@ -37,10 +37,6 @@ def mrf_trace(results: Any, *, contrast: str | None = None, ax: Axes | None = No
         By default, the first.
     ax : Axes, optional
         Where to draw; by default, a new figure.
-
-    Returns
-    -------
-    Axes
     """
     trace = results if isinstance(results, pd.DataFrame) else _fitted_mrf(results).trace_
     if not {"contrast", "iteration", *COUPLINGS} <= set(trace):
@@ -88,10 +84,6 @@ def gene_neighbourhood(
         The most neighbours of each kind. Those with the strongest evidence are shown.
     ax : Axes, optional
         Where to draw; by default, a new figure.
-
-    Returns
-    -------
-    Axes
     """
     mrf = _fitted_mrf(results)
     table = tested_rows(mrf)
@@ -126,7 +118,7 @@ def gene_neighbourhood(
     dots = ax.scatter(x, y, width**2, z, cmap=DIVERGING, vmin=-reach, vmax=reach, ec=QUIET, lw=0.5)
     ax.set(xlim=(-2.3, 2.1), ylim=(-1.1, 1.35), xticks=[], yticks=[])
     ax.spines[:].set_visible(False)
-    colour_bar(ax, dots, "own evidence (z)", extend="both")
+    colour_bar(ax, dots, "own evidence (z)")
     story = (
         f"Chance of a change: {1 - site['lfdr']:.0%} alone, {site['posterior']:.0%} with its "
         f"neighbours\n(their prior is {site['prior']:.0%}). Black rings mark calls."

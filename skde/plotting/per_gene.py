@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from scipy.special import log_ndtr
 
+from skde.directions import directions
 from skde.plotting.callouts import name_points
 from skde.plotting.selection import choose_genes, one_comparison, strongest
 from skde.plotting.style import DOWN, INK, QUIET, UP, caption, legend, plain, prepare, swatch
@@ -40,13 +41,9 @@ def volcano(
         The genes to name, or how many of the strongest calls, as far as there is room.
     ax : Axes, optional
         Where to draw; by default, a new figure.
-
-    Returns
-    -------
-    Axes
     """
     rows = one_comparison(results, cell_type, contrast)
-    if len(rows) and rows["log2_fold_change"].isna().all():
+    if rows["log2_fold_change"].isna().all():
         raise ValueError("A volcano plot needs log2_fold_change, which these results lack.")
     points = rows.assign(x=rows["log2_fold_change"], y=_minus_log10_p(rows))
     ax = prepare(ax)
@@ -73,10 +70,6 @@ def ma(
         As in `volcano`.
     input_scale : str, optional
         ``"log"`` if the means in a table are logarithms already. An estimator knows.
-
-    Returns
-    -------
-    Axes
     """
     rows = one_comparison(results, cell_type, contrast)
     mean = rows.reindex(columns=["mean_reference", "mean_test"]).mean(axis=1)
@@ -110,10 +103,6 @@ def pvalue_histogram(
         As in `volcano`.
     bins : int
         The number of bars.
-
-    Returns
-    -------
-    Axes
     """
     rows = one_comparison(results, cell_type, contrast)
     counts, edges = np.histogram(rows["pvalue"].dropna(), bins, (0, 1))
@@ -139,7 +128,7 @@ def _minus_log10_p(rows: pd.DataFrame) -> np.ndarray:
 
 
 def _scatter(ax: Axes, points: pd.DataFrame, label: int | Iterable[str]) -> None:
-    called, down = points["significant"], points["log2_fold_change"] < 0
+    called, down = points["significant"], directions(points) < 0
     kinds = {"not called": (~called, QUIET), "down": (called & down, DOWN)}
     kinds["up"] = (called & ~down, UP)
     size = 2.4 if len(points) > 3000 else 3.4

@@ -44,10 +44,6 @@ def sample_pca(
         How many of the most variable genes to use.
     ax : Axes, optional
         Where to draw; by default, a new figure.
-
-    Returns
-    -------
-    Axes
     """
     expression = read_expression(data, method)
     if cell_type is None:
@@ -87,10 +83,6 @@ def gene_across_donors(
         The gene to show.
     cell_type : optional
         One cell type or a list; by default, all.
-
-    Returns
-    -------
-    Axes
     """
     expression = read_expression(data, method)
     column = expression.genes.get_indexer(choose_genes([gene], expression.genes))

@@ -23,7 +23,6 @@ from skde.plotting.style import (
     prepare,
     swatch,
 )
-from skde.results import as_table
 from skde.truth import align_with_truth
 from skde.validation.choices import unknown
 
@@ -43,14 +42,8 @@ def roc_curve(results: Any, truth: Any, *, ax: Axes | None = None) -> Axes:
         As in `~skde.metrics.evaluate`.
     ax : Axes, optional
         Where to draw; by default, a new figure.
-
-    Returns
-    -------
-    Axes
     """
-    aligned = {
-        n: align_with_truth(as_table(one), truth, None) for n, one in by_name(results).items()
-    }
+    aligned = {n: align_with_truth(one, truth, None) for n, one in by_name(results).items()}
     if any(rows.changed.all() or not rows.changed.any() for rows in aligned.values()):
         raise ValueError("An ROC curve needs both changed and unchanged genes in the truth.")
     ax = prepare(ax, (4.4, 4.1))
@@ -92,10 +85,6 @@ def concordance_curve(
         The length of the longest list, as in `~skde.metrics.aucc`.
     ax : Axes, optional
         Where to draw; by default, a new figure.
-
-    Returns
-    -------
-    Axes
     """
     fits = by_name(results)
     first = one_comparison(next(iter(fits.values())), cell_type, contrast)
@@ -134,10 +123,6 @@ def comparison_boxplot(rows: pd.DataFrame, metric: str = "fdr", *, ax: Axes | No
         One of its columns, such as ``"fdr"``, ``"tpr"`` or ``"seconds"``.
     ax : Axes, optional
         Where to draw; by default, a new figure.
-
-    Returns
-    -------
-    Axes
     """
     if not (isinstance(rows, pd.DataFrame) and {"scenario", "method", "repeat"} <= set(rows)):
         raise ValueError("Box plots need each repeat: call compare or audit with per_repeat=True.")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from skde.directions import contrast_sides, directions
 from skde.results import as_table, final_method
 from skde.validation.choices import listing, position
 
@@ -42,7 +43,7 @@ def choose_genes(genes: Any, column: Any) -> list:
 
 def count_calls(table: pd.DataFrame) -> pd.DataFrame:
     """Count the genes tested, and those called up and down, in each contrast and cell type."""
-    called, down = table["significant"], table["log2_fold_change"] < 0
+    called, down = table["significant"], directions(table) < 0
     counts = pd.DataFrame({"tested": table["z"].notna(), "up": called & ~down})
     counts["down"] = called & down
     return counts.groupby([table[name] for name in COMPARISON], sort=False, observed=True).sum()
@@ -66,14 +67,15 @@ def strongest(table: pd.DataFrame) -> pd.DataFrame:
     return table.iloc[np.lexsort([table["pvalue"], -table["z"].abs(), ~table["significant"]])]
 
 
-def comparison_names(index: pd.MultiIndex) -> tuple[list[str], str]:
+def comparison_names(index: pd.MultiIndex, results: Any) -> tuple[list[str], str]:
     """Name pairs of contrast and cell type by what varies; also return what they share."""
     contrasts, cell_types = (index.get_level_values(name).astype(str) for name in COMPARISON)
     if contrasts.nunique() == 1:
         return list(cell_types), contrasts[0]
-    references = {name.partition(" vs ")[2] for name in contrasts}
-    shared = f"vs {references.pop()}" if len(references) == 1 and "" not in references else ""
-    levels = [name.removesuffix(shared).strip() for name in contrasts]
+    sides = contrast_sides(results).loc[contrasts]
+    levels, shared = list(contrasts), ""
+    if len(sides.value_counts(["column", "reference"])) == 1 and sides["reference"].iloc[0]:
+        levels, shared = list(sides["test"]), f"vs {sides['reference'].iloc[0]}"
     if cell_types.nunique() == 1:
         return levels, shared
     return [f"{kind}: {level}" for kind, level in zip(cell_types, levels, strict=True)], shared

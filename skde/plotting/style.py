@@ -91,10 +91,8 @@ def name_columns(ax: Axes, places: Any, labels: Sequence[Any]) -> None:
     """Label the x axis with categories, slanted if they would otherwise collide."""
     texts = [plain(label, 32) for label in labels]
     crowded = max(map(len, texts)) * len(texts) * SMALL * 0.62 > size_in_points(ax)[0] * 0.85
-    slant: dict[str, Any] = (
-        {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-    )
-    ax.set_xticks(places, texts, **slant)
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    ax.set_xticks(places, texts, **(slant if crowded else {}))
 
 
 def size_in_points(ax: Axes) -> tuple[float, float]:
@@ -102,12 +100,12 @@ def size_in_points(ax: Axes) -> tuple[float, float]:
     return ax.bbox.width * 72 / ax.figure.dpi, ax.bbox.height * 72 / ax.figure.dpi
 
 
-def colour_bar(ax: Axes, image: Any, label: str, extend: str = "neither") -> None:
+def colour_bar(ax: Axes, image: Any, label: str) -> None:
     """Put a short colour scale beside the axes, without taking room from its neighbours."""
     width, height = size_in_points(ax)
     tall = min(1, 110 / height)
     inset = ax.inset_axes((1 + 8 / width, 1 - tall, 8 / width, tall))
-    bar = ax.figure.colorbar(image, cax=inset, extend=extend)
+    bar = ax.figure.colorbar(image, cax=inset, extend="both")
     bar.set_label(label, fontsize=SMALL)
     bar.outline.set_visible(False)  # type: ignore[operator]
     inset.tick_params(labelsize=SMALL)

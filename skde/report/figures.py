@@ -30,14 +30,14 @@ def drawing() -> Iterator[None]:
         yield
 
 
-def overview(tested: pd.DataFrame, counts: pd.DataFrame) -> list[dict[str, str]]:
+def overview(results: Any, counts: pd.DataFrame) -> list[dict[str, str]]:
     """Draw the calls in each comparison and, if there are several, what they share."""
     shown = busiest(counts, MOST_COMPARISONS)
-    n, label = len(shown), _room(comparison_names(shown.index)[0], 40)
-    calls = partial(plotting.calls_per_cell_type, tested, most=MOST_COMPARISONS)
+    n, label = len(shown), _room(comparison_names(shown.index, results)[0], 40)
+    calls = partial(plotting.calls_per_cell_type, results, most=MOST_COMPARISONS)
     pictures = [_picture("Calls", [calls], (3.6, 0.3 + 0.24 * n), (label, 0.55, 0.6))]
     if n > 1:
-        heatmap = partial(plotting.heatmap, tested, most=MOST_COMPARISONS)
+        heatmap = partial(plotting.heatmap, results, most=MOST_COMPARISONS)
         size = min(1.0 + 0.4 * n, 8.0), 4.0
         margins = max(1.1, 0.6 * label), 0.4 + 0.7 * min(label, 2.7), 1.0
         pictures.append(_picture("Fold changes of the strongest genes", [heatmap], size, margins))

@@ -85,7 +85,7 @@ def write_report(
     if enrichment is not None:
         page["tables"]["enrichment"] = packing.pack(packing.enrichment_table(enrichment))
     with figures.drawing():
-        page["overview"] = figures.overview(tested, counts)
+        page["overview"] = figures.overview(results, counts)
         if method is not None:
             _add_method(page, results, enrichment is not None)
         if data is not None and _has_samples(data, method):
@@ -127,7 +127,7 @@ def _has_samples(data: Any, method: Any) -> bool:
 
 def _add_samples(page: dict[str, Any], data: Any, results: Any) -> None:
     expression = read_expression(data, results)
-    counts = replicates(expression.labels).astype(int)
+    counts = replicates(expression.labels)
     page["n_conditions"] = counts.shape[1]
     page["n_shown_conditions"] = min(counts.shape[1], _MOST_CONDITIONS)
     counts = counts.iloc[:, :_MOST_CONDITIONS].rename(index=str, columns=str)

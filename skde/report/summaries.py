@@ -1,6 +1,5 @@
 """Small tables about a study and its fit, for the report and the command line."""
 
-import re
 from typing import Any
 
 import numpy as np
@@ -11,27 +10,23 @@ from skde.validation.choices import listing
 
 
 def replicates(labels: Labels, min_cells: int = 0) -> pd.DataFrame:
-    """Count the samples of each cell type and condition; "3 of 8" if some have too few cells."""
+    """Count the samples of each cell type and condition that have ``min_cells`` cells."""
     table = labels.table
     by = [table[labels.cell_type].rename("cell type"), table[labels.condition].rename("")]
     sample = table[labels.sample] if labels.sample else pd.Series(table.index)
     sizes = table.groupby([*by, sample.rename("sample")], observed=True).size()
     enough = (sizes >= min_cells) | (sizes.max() == 1)
-    groups = enough.groupby(level=[0, 1], observed=True)
-    kept, total = (counts.unstack(fill_value=0) for counts in (groups.sum(), groups.size()))
-    text = kept.astype(str)
-    return text.where(kept == total, text + " of " + total.astype(str))
+    return enough.groupby(level=[0, 1], observed=True).sum().unstack(fill_value=0)
 
 
 def skipped_lines(skipped: pd.DataFrame, most: int = 8) -> list[str]:
     """Summarise ``skipped_`` in a few lines."""
     lines = []
     samples, others = (skipped[(skipped["sample"] != "") == flag] for flag in (True, False))
-    reasons = samples["reason"].str.replace(r"^\d+ cells in .*, (?=fewer)", "", regex=True)
-    for reason, own in samples.groupby(reasons, sort=False):
-        reason = re.sub(r"^fewer than min_cells=(\d+)", r"fewer than \1 cells", str(reason))
-        count = f"{len(own):,} sample{'s' * (len(own) > 1)}"
-        lines.append(f"{count} in {listing(own['cell_type'].unique(), 4)}: {reason}")
+    if len(samples):
+        count = f"{len(samples):,} sample{'s' * (len(samples) > 1)}"
+        example = f"{samples['sample'].iloc[0]!r}: {samples['reason'].iloc[0]}"
+        lines.append(f"{count} in {listing(samples['cell_type'].unique(), 4)}, such as {example}")
     for (contrast, reason), own in others.groupby(["contrast", "reason"], sort=False):
         where = listing(own["cell_type"], 4) if own["cell_type"].any() else ""
         where = ", ".join(part for part in (where, contrast) if part)

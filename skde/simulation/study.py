@@ -75,12 +75,13 @@ def numbered(prefix: str, n: int) -> pd.Index:
     return pd.Index([f"{prefix}{i:0{width}}" for i in range(1, n + 1)])
 
 
-def edge_table(adjacency: Any, names: pd.Index) -> pd.DataFrame | None:
-    """Name the two ends of each edge, if there are any."""
-    return Network(adjacency, 0).edges(names).drop(columns="weight") if adjacency.nnz else None
-
-
-def annotated(counts: Any, labels: dict[str, Any], genes: pd.Index) -> ad.AnnData:
-    """Return simulated counts as an AnnData."""
-    obs = pd.DataFrame(labels, pd.RangeIndex(counts.shape[0]).astype(str))
-    return ad.AnnData(counts, obs, pd.DataFrame(index=genes))
+def simulated(
+    counts: Any, labels: Any, effects: np.ndarray, network: Any = None, **others: Any
+) -> Study:
+    """Number the rows and genes of simulated counts. ``network`` is the genes' adjacency matrix."""
+    genes = numbered("gene", counts.shape[1])
+    obs = pd.DataFrame(labels).set_axis(pd.RangeIndex(counts.shape[0]).astype(str))
+    truth = truth_table(effects, obs["cell_type"].cat.categories, genes)
+    if network is not None and network.nnz:
+        others["gene_network"] = Network(network, 0).edges(genes).drop(columns="weight")
+    return Study(ad.AnnData(counts, obs, pd.DataFrame(index=genes)), truth, **others)

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -45,7 +46,7 @@ def test_run_shows_and_records_what_it_did(skde_):
     de = skde.Limma(alpha=0.01).fit(cells)
     assert_matches(de)
     assert output.index("rare  1 of 4  0 of 4") < output.index("Testing") < output.index("Calls at")
-    assert "7 samples in 'rare': fewer than 10 cells" in output
+    assert re.search(r"7 samples in 'rare', such as .* fewer than min_cells=10", output)
     assert record()["skipped"] == de.skipped_.to_dict("records")
     assert record()["parameters"]["alpha"] == 0.01 and "skde" in record()["versions"]
     assert len(pd.read_excel("out/results.xlsx")) == de.results_["significant"].sum()

@@ -149,7 +149,7 @@ def test_nothing_leaks_through_a_cell_type_that_few_samples_have_enough_of():
     adata = study.adata[~tiny | (obs.groupby("sample", observed=True).cumcount() < 2)]
     assert Limma().fit(adata).get_support().sum() > 20
     null = shuffle_conditions(adata, remove_effect=True).adata
-    null.obs["condition"] = null.obs["real_condition"]  # the worst deal that there could be
+    null.obs["condition"] = null.obs["real_condition"]  # the worst shuffle that there could be
     assert Limma().fit(null).get_support().sum() <= 1
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from skde.data.labels import is_pseudobulk
+from skde.directions import contrast_sides
 from skde.results import as_table
 from skde.validation.choices import listing, position, unknown
 
@@ -47,9 +48,9 @@ def to_scanpy(
         The entry of ``adata.uns``.
     """
     table = _select(as_table(results), contrast=contrast, cell_type=cell_type)
-    contrasts = table["contrast"].astype(str)
+    contrasts, sides = table["contrast"].astype(str), contrast_sides(results)
     if table["cell_type"].nunique() == 1:
-        usual, groups = "condition", contrasts.str.partition(" vs ")[0]
+        usual, groups = "condition", contrasts.map(sides["test"])
     elif contrasts.nunique() == 1:
         usual, groups = "cell_type", table["cell_type"].astype(str)
     else:
@@ -77,7 +78,7 @@ def to_scanpy(
     entry["names"] = _records({g: rows.index.to_numpy(object) for g, rows in ranked.items()})
     entry["params"] = {
         "groupby": groupby,
-        "reference": contrasts.iloc[0].partition(" vs ")[2],
+        "reference": sides.at[contrasts.iloc[0], "reference"],
         "method": "skde",
         "use_raw": False,
     }

@@ -8,15 +8,7 @@ import scipy.sparse as sp
 
 from skde.data.labels import N_CELLS
 from skde.simulation.generators.effects import Effects, modular_network, smooth_noise
-from skde.simulation.study import (
-    CONDITIONS,
-    Study,
-    annotated,
-    check_size,
-    edge_table,
-    numbered,
-    truth_table,
-)
+from skde.simulation.study import CONDITIONS, Study, check_size, numbered, simulated
 from skde.validation.parameters import (
     FLAG,
     SHARE,
@@ -138,7 +130,7 @@ def make_cohort(
     check_size(sum(group_sizes) * n_cell_types * (10 + (0 if pseudobulk else n_cells)), n_genes)
     rng = generator(random_state)
     samples = _samples(group_sizes, paired, n_batches, n_outliers, rng)
-    genes, cell_types = numbered("gene", n_genes), numbered("type", n_cell_types)
+    cell_types = numbered("type", n_cell_types)
     network = modular_network(n_genes, rng)
     effects = recipe.draw((n_cell_types, n_genes), network if clustered else None, rng)
 
@@ -151,9 +143,8 @@ def make_cohort(
 
     deviations = noise(len(samples))
     if paired:
-        deviations = _mix(
-            noise(group_sizes[0])[samples["donor"].cat.codes], deviations, PAIRED_SHARE
-        )
+        of_donors = noise(group_sizes[0])[samples["donor"].cat.codes]
+        deviations = _mix(of_donors, deviations, PAIRED_SHARE)
     if n_outliers:
         deviations[samples["outlier"]] *= OUTLIER_SCALE
     log_means = deviations * donor_sd * rng.lognormal(0, 0.4, n_genes)
@@ -180,12 +171,8 @@ def make_cohort(
         counts = sp.vstack([_cells(*pair, rng) for pair in zip(means, sizes, strict=True)], "csr")
         rows = rows.iloc[np.repeat(np.arange(len(rows)), sizes)]
     block = "donor" if paired else "batch"
-    return Study(
-        annotated(counts, {name: column.array for name, column in rows.items()}, genes),
-        truth_table(effects, cell_types, genes),
-        gene_network=edge_table(network, genes),
-        design=f"~ {block} + condition" if paired or n_batches > 1 else None,
-    )
+    design = f"~ {block} + condition" if paired or n_batches > 1 else None
+    return simulated(counts, rows, effects, network, design=design)
 
 
 def _samples(

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from skde.simulation.study import CONDITIONS, Study, annotated, check_size, numbered, truth_table
+from skde.simulation.study import CONDITIONS, Study, check_size, numbered, simulated
 from skde.validation.parameters import SHARE, check_arguments, generator, number, one_or_two, whole
 
 # Each condition's shares of cells in the low, the middle and the high mode.
@@ -89,12 +89,11 @@ def make_multimodal(
         groups.append(sp.csr_matrix(values * (rng.random(mode.shape) >= zeros), dtype=np.float32))
 
     means = (shares * np.exp(gap[:, None, None] * _MODES)).sum(axis=2)
-    genes = numbered("gene", n_genes)
-    truth = truth_table(np.log2(means[:, 1] / means[:, 0])[None], ["all"], genes)
-    truth["pattern"] = pd.Categorical.from_codes(pattern, list(PATTERNS))
     labels = {
         "condition": pd.Categorical.from_codes(np.repeat([0, 1], n_cells), CONDITIONS),
         "sample": pd.Categorical(numbered("cell", 2 * n_cells)),
         "cell_type": pd.Categorical(["all"] * 2 * n_cells),
     }
-    return Study(annotated(sp.vstack(groups, "csr"), labels, genes), truth)
+    study = simulated(sp.vstack(groups, "csr"), labels, np.log2(means[:, 1] / means[:, 0]))
+    study.truth["pattern"] = pd.Categorical.from_codes(pattern, list(PATTERNS))
+    return study

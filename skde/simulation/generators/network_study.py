@@ -11,15 +11,7 @@ from scipy.special import expit, logit
 from skde.data.network import adjacency, match_network
 from skde.parallel import kernel, thread_map, threads
 from skde.simulation.generators.zinb import Population, draw_cells, fit_populations
-from skde.simulation.study import (
-    CONDITIONS,
-    Study,
-    annotated,
-    check_size,
-    edge_table,
-    numbered,
-    truth_table,
-)
+from skde.simulation.study import CONDITIONS, Study, check_size, numbered, simulated
 from skde.validation.parameters import N_JOBS, SHARE, check_arguments, generator, number, whole
 
 MEAN_DEGREE = 5.4  # of BioGRID over the paper's 2,000 genes
@@ -121,15 +113,11 @@ def make_network_study(
     if fitted and n_types > len(fitted):
         raise ValueError(f"n_cell_types={n_types}, but like has {len(fitted)} that can be fitted.")
     cell_types = pd.Index(list(fitted)[:n_types]) if fitted else numbered("type", n_types)
-    genes = numbered("gene", n_genes)
 
     rng = generator(random_state)
     network = _random_network(n_genes, eta, rng)
-    lineages = match_network(
-        _two_lineages(cell_types) if cell_network is None else cell_network,
-        cell_types,
-        "cell_network",
-    )
+    cell_network = _two_lineages(cell_types) if cell_network is None else cell_network
+    lineages = match_network(cell_network, cell_types, "cell_network")
     couplings = sp.kronsum(beta_gene * network, beta_cell * lineages.adjacency)
     start = np.tile(rng.permutation(n_genes) < round(kappa * n_genes), n_types)
     states = draw_states(start, sp.csr_array(couplings), SWEEPS, rng).reshape(n_types, n_genes)
@@ -153,12 +141,8 @@ def make_network_study(
         "donor": pd.Categorical.from_codes(sample, numbered("donor", n_samples)),
         "cell_type": pd.Categorical.from_codes(cell_type, cell_types),
     }
-    return Study(
-        annotated(counts, labels, genes),
-        truth_table(effects, cell_types, genes),
-        gene_network=edge_table(network, genes),
-        cell_network=lineages.edges(cell_types) if lineages.adjacency.nnz else None,
-    )
+    edges = lineages.edges(cell_types) if lineages.adjacency.nnz else None
+    return simulated(counts, labels, effects, network, cell_network=edges)
 
 
 def draw_states(

@@ -86,9 +86,8 @@ def draw_cells(genes: Zinb, n_cells: int, rng: np.random.Generator) -> sp.csr_ma
     plain = np.zeros(shape)
     deep = np.flatnonzero(genes.mean >= _INVERT_BELOW)
     size = 1 / genes.dispersion[deep]
-    plain[:, deep] = rng.negative_binomial(
-        size, size / (size + genes.mean[deep]), (n_cells, len(deep))
-    )
+    success = size / (size + genes.mean[deep])
+    plain[:, deep] = rng.negative_binomial(size, success, (n_cells, len(deep)))
     return sp.csr_matrix(_invert(uniform, plain, *genes, _chance_of_zero(genes)), shape=shape)
 
 

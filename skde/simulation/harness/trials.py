@@ -60,7 +60,8 @@ class Trial:
             seconds = time.perf_counter() - start
             return self.score(fitted, study) | {"seconds": seconds, "error": ""}
         except Exception as error:  # one method's failure is a result, and the others go on
-            return {"error": f"{type(error).__name__}: {error}"}
+            explained = isinstance(error, ValueError) and str(error)
+            return {"error": explained or f"{type(error).__name__}: {error}"}
 
     def score(self, fitted: Any, study: Study) -> dict[str, float]:
         """Return the rates, with ``fdr`` over what the method says that it holds it over."""

@@ -5,9 +5,11 @@ import pandas as pd
 import scipy.sparse as sp
 
 from skde.data.labels import N_CELLS, combine_codes
+from skde.directions import contrast_sides
 from skde.methods.limma import Limma
 from skde.simulation.spiking.permutation import RestrictedPermutation
 from skde.simulation.spiking.thinning import Observed
+from skde.validation import NothingToTest
 
 FDR = 0.1
 ENOUGH_CELLS = 10
@@ -37,9 +39,8 @@ def without_effect(
     large = np.bincount(samples, n_cells)[samples] >= ENOUGH_CELLS
     subsets = [labels]
     if large.any() and not large.all():  # limma drops the rows that have no condition
-        subsets.insert(
-            0, labels.assign(condition=labels["condition"].astype("category").where(large))
-        )
+        condition = labels["condition"].astype("category").where(large)
+        subsets.insert(0, labels.assign(condition=condition))
     designs = (
         ["~ block + condition", "~ condition"] if permutation.blocks.any() else ["~ condition"]
     )
@@ -70,15 +71,13 @@ def _corrections(
     )
     try:
         results = limma.fit(rows.values, labels).results_
-    except ValueError as error:
-        if str(error).startswith("Nothing can be tested"):
-            return offsets
-        raise
+    except NothingToTest:
+        return offsets
     found = results[results["significant"]]
     # Leave a draw from the null, as an unchanged gene has. Any fixed amount would make the genes'
     # variances too alike, and moderated tests too bold.
     excess = found["log2_fold_change"] * (1 - rng.normal(size=len(found)) / found["t"])
-    level = [int(name.split()[0]) for name in found["contrast"]]
+    level = found["contrast"].map(contrast_sides(limma)["test"]).to_numpy(int)
     unit = np.log2(rows.log_base) if rows.scale == "log" else 1
     offsets[level, found["cell_type"].to_numpy(int), found.index % len(rows.genes)] = -excess * unit
     return offsets

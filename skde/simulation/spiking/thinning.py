@@ -84,10 +84,8 @@ class Observed:
         groups = levels.astype(np.int64) * offsets.shape[1] + self.cell_type_codes
         values = self.values.astype(self.values.dtype if self.scale == "counts" else float)
         if sp.issparse(values):
-            flat, shares = (
-                values.data,
-                kept[np.repeat(groups, np.diff(values.indptr)), values.indices],
-            )
+            owners = np.repeat(groups, np.diff(values.indptr))
+            flat, shares = values.data, kept[owners, values.indices]
         else:
             flat, shares = values, kept[groups]
         lowered = shares < 1
