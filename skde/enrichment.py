@@ -16,17 +16,9 @@ from skde.validation.parameters import PROBABILITY, check_arguments
 
 _SIGNS = {"up": [1], "down": [-1], "any": [-1, 0, 1]}
 _COLUMNS = {
-    "contrast": object,
-    "cell_type": object,
-    "direction": object,
-    "gene_set": object,
-    "n_overlap": int,
-    "n_set": int,
-    "n_significant": int,
-    "n_background": int,
-    "fold_enrichment": float,
-    "pvalue": float,
-    "padj": float,
+    **dict.fromkeys(("contrast", "cell_type", "direction", "gene_set"), object),
+    **dict.fromkeys(("n_overlap", "n_set", "n_significant", "n_background"), int),
+    **dict.fromkeys(("fold_enrichment", "pvalue", "padj"), float),
     "significant": bool,
     "genes": object,
 }

@@ -76,7 +76,7 @@ class SampleSplit(BaseCrossValidator):
         labels = resolve_labels(X, y, groups, **keys)
         labels.require_units("to split rows")
         donors = donor_codes(labels)
-        condition = labels.table[labels.condition].cat.remove_unused_categories().cat
+        condition = labels.conditions.cat
         present = np.zeros((donors.max() + 1, len(condition.categories)), bool)
         present[donors, condition.codes] = True
         rng = generator(self.random_state)

@@ -83,14 +83,13 @@ def sum_cells(adata: AnnData, method: Any, layer: str | None = None) -> Any:
 
 
 def _check_reference(method: Any, labels: Labels) -> None:
-    conditions = labels.table[labels.condition].cat.remove_unused_categories()
     if method.reference is None and method.contrast is None:
         raise click.ClickException(
             f"Say which level of {labels.condition!r} is the baseline, with --reference. The "
-            f"levels are: {listing(conditions.cat.categories, 100)}. '--reference rest' compares "
-            "each with all others."
+            f"levels are: {listing(labels.conditions.cat.categories, 100)}. '--reference rest' "
+            "compares each with all others."
         )
-    reference_first(conditions, method.reference)
+    reference_first(labels.conditions, method.reference)
 
 
 def _check_labels(method: Any, adata: AnnData) -> None:

@@ -54,6 +54,19 @@ class Labels:
         named = (self.condition, self.sample, self.cell_type)
         return list(dict.fromkeys(key for key in named if key is not None))
 
+    @property
+    def conditions(self) -> pd.Series:
+        return self.table[self.condition].cat.remove_unused_categories()
+
+    @property
+    def cell_types(self) -> pd.Series:
+        return self.table[self.cell_type].cat.remove_unused_categories()
+
+    @property
+    def samples(self) -> pd.Series:
+        """Each row's sample id, or its number from 1 if rows are independent."""
+        return self.table[self.sample] if self.sample else pd.Series(self.table.index + 1)
+
     def take(self, keep: np.ndarray, *skipped: Skipped) -> "Labels":
         """Keep some rows, and record why the others went."""
         table = self.table.iloc[keep].reset_index(drop=True)

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import scipy.sparse as sp
 
 from skde.data.design import Contrast, Design
@@ -53,10 +52,6 @@ class Profiles(ABC):
         if filter_genes:
             self.status[(self.status == OK) & ~self._common_enough(detected)] = TOO_RARE
         self.genes = np.flatnonzero(self.status == OK)
-
-    @property
-    def gene_names(self) -> pd.Index:
-        return self.matrix.genes[self.genes]
 
     @cached_property
     def values(self) -> np.ndarray:

@@ -32,30 +32,10 @@ class Expression:
         """What `log_values` are."""
         return "log₂ counts per million" if self.scale == "counts" else "log expression"
 
-    def column(self, name: str) -> pd.Series:
-        """Return a label column by its name in the data."""
-        return self.labels.table[choose("label column", name, self.labels.table.columns)]
-
-    @property
-    def conditions(self) -> pd.Series:
-        return self.labels.table[self.labels.condition]
-
-    @property
-    def cell_types(self) -> pd.Series:
-        return self.labels.table[self.labels.cell_type]
-
-    @property
-    def samples(self) -> pd.Series:
-        table = self.labels.table
-        return table[self.labels.sample] if self.labels.sample else pd.Series(table.index + 1)
-
-    @property
-    def donors(self) -> pd.Series:
-        return self.labels.table.get(self.labels.donor, self.samples)
-
     def rows(self, cell_type: Any) -> np.ndarray:
         """Return the samples of one cell type."""
-        return np.flatnonzero(self.cell_types == choose("cell type", cell_type, self.cell_types))
+        cell_types = self.labels.cell_types
+        return np.flatnonzero(cell_types == choose("cell type", cell_type, cell_types))
 
     def log_values(self, rows: np.ndarray, genes: Any = slice(None)) -> np.ndarray:
         """Normalise the samples of one cell type together, and take logarithms."""

@@ -44,16 +44,12 @@ def heatmap(
 
     Parameters
     ----------
-    results : estimator or DataFrame
-        A fitted method, pipeline or search, or its ``results_``.
+    results, contrast, ax
+        As in `calls_per_cell_type`.
     genes : int or list of str
         The genes to show, or how many of the strongest.
-    contrast : str, optional
-        Show this contrast only.
     most : int
         The most columns. Those with the fewest calls go, and the axis says so.
-    ax : Axes, optional
-        Where to draw; by default, a new figure.
     """
     table = tested_rows(results, contrast=contrast)
     counts = count_calls(table)
@@ -99,7 +95,7 @@ def sample_heatmap(
     expression = read_expression(data, results)
     chosen = choose_genes(_chosen(table, genes), expression.genes)
     rows = expression.rows(table["cell_type"].iloc[0])
-    codes, levels = pd.factorize(expression.conditions.iloc[rows], sort=True)
+    codes, levels = pd.factorize(expression.labels.conditions.iloc[rows], sort=True)
     values = expression.log_values(rows, expression.genes.get_indexer(chosen))
     values = values[np.argsort(codes, kind="stable")]
     ax = prepare(ax, (5.6, 1.3 + 0.18 * len(chosen)))

@@ -10,7 +10,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from skde.plotting.callouts import name_points
 from skde.plotting.expression import read_expression
-from skde.plotting.selection import choose_genes
+from skde.plotting.selection import choose, choose_genes
 from skde.plotting.style import QUIET, caption, legend, name_columns, plain, point_style, prepare
 
 _MOST_NAMED = 24
@@ -46,8 +46,9 @@ def sample_pca(
         Where to draw; by default, a new figure.
     """
     expression = read_expression(data, method)
+    labels = expression.labels
     if cell_type is None:
-        cell_type = expression.cell_types.value_counts().idxmax()
+        cell_type = labels.cell_types.value_counts().idxmax()
     rows = expression.rows(cell_type)
     if len(rows) < 3 or len(expression.genes) < 2:
         raise ValueError(f"A PCA needs 3 samples and 2 genes, but {cell_type!r} has fewer.")
@@ -58,12 +59,14 @@ def sample_pca(
     scores, shares = directions * lengths, lengths**2 / ((values**2).sum() or 1)
 
     ax = prepare(ax)
-    groups = expression.conditions if color is None else expression.column(color)
-    _points(ax, scores[:, 0], scores[:, 1], groups, rows)
+    column = (
+        labels.condition if color is None else choose("label column", color, labels.table.columns)
+    )
+    _points(ax, scores[:, 0], scores[:, 1], labels.table[column], rows)
     ax.margins(0.14)
     ax.locator_params(nbins=5)
     if len(rows) <= _MOST_NAMED:
-        name_points(ax, scores[:, 0], scores[:, 1], expression.samples.iloc[rows])
+        name_points(ax, scores[:, 0], scores[:, 1], labels.samples.iloc[rows])
     x, y = (f"PC{i} ({share:.0%})" for i, share in enumerate(shares, 1))
     return caption(ax, plain(cell_type, 44), x, y)
 
@@ -85,17 +88,18 @@ def gene_across_donors(
         One cell type or a list; by default, all.
     """
     expression = read_expression(data, method)
+    labels = expression.labels
     column = expression.genes.get_indexer(choose_genes([gene], expression.genes))
     if cell_type is None:
-        cell_type = expression.cell_types.drop_duplicates().sort_values().tolist()
+        cell_type = labels.cell_types.drop_duplicates().sort_values().tolist()
     cell_types = cell_type if isinstance(cell_type, list) else [cell_type]
     groups = [expression.rows(name) for name in cell_types]
     rows = np.concatenate(groups)
     y = np.concatenate([expression.log_values(own, column)[:, 0] for own in groups])
 
     slot = np.repeat(np.arange(len(groups)), list(map(len, groups)))
-    level, levels = pd.factorize(expression.conditions.iloc[rows], sort=True)
-    donor = pd.factorize(expression.donors.iloc[rows])[0]
+    level, levels = pd.factorize(labels.conditions.iloc[rows], sort=True)
+    donor = pd.factorize(labels.table.get(labels.donor, labels.samples).iloc[rows])[0]
     jitter = np.random.default_rng(0).uniform(-0.18, 0.18, donor.max() + 2)[donor]
     x = slot + 0.8 * ((level + 0.5 + jitter) / len(levels) - 0.5)
 
@@ -104,7 +108,7 @@ def gene_across_donors(
     pairs = points.sort_values("x").groupby(["slot", "donor"])
     lines = [own[["x", "y"]].to_numpy() for _, own in pairs if len(own) > 1]
     ax.add_collection(LineCollection(lines, colors=QUIET, linewidths=0.7, zorder=1))
-    _points(ax, x, y, expression.conditions, rows)
+    _points(ax, x, y, labels.conditions, rows)
     ax.set_xlim(-0.55, len(groups) - 0.45)
     name_columns(ax, range(len(groups)), cell_types)
     return caption(ax, plain(gene), y=expression.unit)

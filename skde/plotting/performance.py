@@ -74,8 +74,8 @@ def concordance_curve(
 
     Parameters
     ----------
-    results : estimator, DataFrame or dict of them
-        One fit, or several by name.
+    results, ax
+        As in `roc_curve`.
     against : estimator or DataFrame
         The fit to agree with, such as one of bulk samples or of other donors. If it has one
         comparison only, its cell type and contrast may have other names.
@@ -83,8 +83,6 @@ def concordance_curve(
         What to show; by default, the one in which the first fit has the most calls.
     k : int
         The length of the longest list, as in `~skde.metrics.aucc`.
-    ax : Axes, optional
-        Where to draw; by default, a new figure.
     """
     fits = by_name(results)
     first = one_comparison(next(iter(fits.values())), cell_type, contrast)

@@ -67,9 +67,9 @@ def comparisons(
 
 def principal_components(expression: Expression) -> tuple[list[dict[str, str]], int]:
     """Draw the cell types with the most samples; also count those that could be drawn."""
-    sizes = expression.cell_types.value_counts(sort=False)
+    sizes = expression.labels.cell_types.value_counts(sort=False)
     sizes = sizes[(sizes >= 3) & (len(expression.genes) > 1)]
-    margins = 0.65, 0.55, 0.3 + _room(list(map(str, expression.conditions.unique())), 20)
+    margins = 0.65, 0.55, 0.3 + _room(list(map(str, expression.labels.conditions.unique())), 20)
     pictures = [
         _picture(
             f"Samples of {name}",

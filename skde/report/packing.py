@@ -52,9 +52,9 @@ def sample_table(expression: Expression) -> pd.DataFrame:
     """List each sample's size, the smallest first."""
     table = pd.DataFrame(
         {
-            "sample": expression.samples.astype(str),
-            "condition": expression.conditions.astype(str),
-            "cell_type": expression.cell_types.astype(str),
+            "sample": expression.labels.samples.astype(str),
+            "condition": expression.labels.conditions.astype(str),
+            "cell_type": expression.labels.cell_types.astype(str),
             "cells": expression.labels.table[N_CELLS],
             "genes_detected": np.count_nonzero(expression.values, axis=1),
         }

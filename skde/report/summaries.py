@@ -11,10 +11,8 @@ from skde.validation.choices import listing
 
 def replicates(labels: Labels, min_cells: int = 0) -> pd.DataFrame:
     """Count the samples of each cell type and condition that have ``min_cells`` cells."""
-    table = labels.table
-    by = [table[labels.cell_type].rename("cell type"), table[labels.condition].rename("")]
-    sample = table[labels.sample] if labels.sample else pd.Series(table.index)
-    sizes = table.groupby([*by, sample.rename("sample")], observed=True).size()
+    by = labels.cell_types.rename("cell type"), labels.conditions.rename(""), labels.samples
+    sizes = labels.table.groupby(list(by), observed=True).size()
     enough = (sizes >= min_cells) | (sizes.max() == 1)
     return enough.groupby(level=[0, 1], observed=True).sum().unstack(fill_value=0)
 

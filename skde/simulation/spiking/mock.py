@@ -90,7 +90,7 @@ def adapt(estimator: Any, X: Any, y: Any = None) -> Adapted:
 
 def _first_contrast(method: Any, labels: Labels, formula: Formula | None) -> tuple:
     """Return the fields of ``Plan`` that follow from the design and the contrast."""
-    if method.contrast is None and labels.table[labels.condition].nunique() == 1:
+    if method.contrast is None and labels.conditions.nunique() == 1:
         halves = RestrictedPermutation(labels, labels.condition).draw(np.random.default_rng(0))
         labels = replace(labels, table=labels.table.assign(**{labels.condition: halves}))
     if labels.sample is not None:  # one row of each sample tells as much as all its cells

@@ -160,20 +160,20 @@ def spike_in(
         adata, reading["layer"] = null.adata, None
         before = replace(before, truth=null.truth) if before else None
     rows, kept = _read(adata, **reading)
-    condition = rows.labels.table[condition_key].cat.remove_unused_categories()
-    condition = reference_first(condition, reference)
-    if len(condition.cat.categories) < 2:
+    condition = reference_first(rows.labels.conditions, reference)
+    baseline, *others = condition.cat.categories
+    if not others:
         raise ValueError(
             f"The column {condition_key!r} has one level. Set shuffle=True to split it."
         )
 
     network = match_network(gene_network, rows.genes, "gene_network").adjacency
     effects = rows.draw_effects(recipe, network, rng)
-    old = _earlier_effects(before, rows, condition.cat.categories[0])
+    old = _earlier_effects(before, rows, baseline)
     effects[old != 0] = 0
     rows = rows.with_effects(effects, condition.cat.codes > 0, rng)
     spiked = _named_as(adata, kept, rows.to_anndata(**{condition_key: condition}))
-    truth = truth_table(effects + old, rows.cell_types, rows.genes, condition.cat.categories[0])
+    truth = truth_table(effects + old, rows.cell_types, rows.genes, baseline)
     study = replace(before, adata=spiked, truth=truth) if before else Study(spiked, truth)
     return replace(study, gene_network=gene_network)
 

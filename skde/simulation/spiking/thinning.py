@@ -26,6 +26,8 @@ class Observed:
     values: Any
     genes: pd.Index
     labels: Labels
+    cell_types: pd.Index
+    cell_type_codes: np.ndarray
     scale: str
     log_base: float
     expressed: np.ndarray  # cell types by genes: there is enough to carry an effect
@@ -40,7 +42,8 @@ class Observed:
             values = load(matrix.values)
             values = (sp.csr_matrix(values) if sp.issparse(values) else values)[labels.rows]
             labels = replace(labels, rows=np.arange(len(labels.rows)))
-        codes, names = _cell_types(labels)
+        cell_types = labels.cell_types.cat
+        codes, names = cell_types.codes.to_numpy(np.int64), cell_types.categories
         totals, flags = sum_rows(values, codes, len(names))
         matrix.check(flags, scale)
         enough = np.full(len(names), MIN_TOTAL)
@@ -48,15 +51,7 @@ class Observed:
             n_samples = np.bincount(codes, ~labels.table.duplicated(labels.keys))
             enough = np.clip(MIN_PER_SAMPLE * n_samples, MIN_TOTAL, AMPLE_TOTAL)
         expressed = totals >= enough[:, None] if scale == "counts" else totals != 0
-        return cls(values, matrix.genes, labels, scale, matrix.log_base, expressed)
-
-    @property
-    def cell_type_codes(self) -> np.ndarray:
-        return _cell_types(self.labels)[0]
-
-    @property
-    def cell_types(self) -> pd.Index:
-        return _cell_types(self.labels)[1]
+        return cls(values, matrix.genes, labels, names, codes, scale, matrix.log_base, expressed)
 
     def draw_effects(self, recipe: Effects, network: Any, rng: np.random.Generator) -> np.ndarray:
         """Draw log2 fold changes, cell types by genes, for the genes that are expressed."""
@@ -113,8 +108,3 @@ class Observed:
         if sp.issparse(self.values):
             raise ValueError("Sparse log values must be log(1 + x), but some are negative.")
         return values + np.log(shares) / ln_base
-
-
-def _cell_types(labels: Labels) -> tuple[np.ndarray, pd.Index]:
-    column = labels.table[labels.cell_type].cat.remove_unused_categories()
-    return column.cat.codes.to_numpy(np.int64), column.cat.categories
