@@ -7,6 +7,7 @@ from . import report as report
 from . import simulation as simulation
 from .base import DifferentialExpression as DifferentialExpression
 from .methods.bimod import Bimod as Bimod
+from .methods.calibrated import CalibratedTest as CalibratedTest
 from .methods.deseq2 import DESeq2 as DESeq2
 from .methods.dream import Dream as Dream
 from .methods.edger import EdgeR as EdgeR

@@ -1,8 +1,9 @@
 """The base class of every differential expression method."""
 
 from abc import abstractmethod
+from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from skde.cell_types import fit_cell_types, warn_if_rows_are_cells
+from skde.cell_types import Fit, Stages, fit_cell_types, warn_if_rows_are_cells
 from skde.data.aggregate import aggregate, drop_empty
 from skde.data.cells import Cells
 from skde.data.design import Design, StudyDesign
@@ -19,7 +20,6 @@ from skde.data.formula import Formula, parse_formula
 from skde.data.labels import (
     N_CELLS,
     Labels,
-    Skipped,
     keys_of,
     resolve_labels,
     skipped_table,
@@ -32,7 +32,7 @@ from skde.matrix.container import Matrix, is_anndata, read_matrix, record_featur
 from skde.matrix.csr import as_csr
 from skde.matrix.values import SCALES
 from skde.parallel import thread_map, threads
-from skde.results import Block, Statistics, contrast_table, result_table, set_padj
+from skde.results import Adjusted, Block, Pooled, contrast_table, result_table, with_padj
 from skde.stats.fdr import benjamini_hochberg
 from skde.validation.limits import RESULT_ROWS, refuse_above
 from skde.validation.parameters import (
@@ -45,9 +45,11 @@ from skde.validation.parameters import (
     whole,
 )
 
+T = TypeVar("T")
+
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class DifferentialExpression(SelectorMixin, BaseEstimator):
+class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
     """Base class of the methods: it reads the input, loops over cell types and builds the table.
 
     A method subclasses it, sets ``_support`` and defines ``_test``. Every method takes the
@@ -117,6 +119,7 @@ class DifferentialExpression(SelectorMixin, BaseEstimator):
     random_state: Any = 0
     verbose: bool = False
 
+    _seed = 0
     __metadata_request__fit: ClassVar = {"groups": True}
     _rules: ClassVar[dict[str, Any]] = {
         **dict.fromkeys(("condition_key", "sample_key", "cell_type_key", "layer", "design"), NAME),
@@ -135,25 +138,46 @@ class DifferentialExpression(SelectorMixin, BaseEstimator):
         """The scales and designs that the method takes; a subclass may set a plain attribute."""
         return Support()
 
-    @abstractmethod
-    def _test(self, data: Profiles, design: Design) -> list[Statistics]:
-        """Test one cell type, and return the statistics of each of ``design.contrasts``.
-
-        Cell types run in parallel threads, so this must not change the estimator.
-        """
-
-    def _combine(self, blocks: list[Block], genes: pd.Index) -> None:
-        """See all cell types together, and give each block its ``padj`` column."""
-
-        def adjust(family: list[Block]) -> None:
-            pvalues = np.concatenate([block.columns["pvalue"] for block in family])
-            set_padj(family, benjamini_hochberg(pvalues))
-
-        thread_map(adjust, self._families(blocks))
-
     def _formula(self, labels: Labels) -> str | None:
         """Return the design; a method may supply its own default."""
         return self.design
+
+    def _profiles(self, matrix: Matrix, rows: np.ndarray, design: Design) -> Profiles:
+        """Take one cell type's rows, and choose the genes to test in it."""
+        options = self.input_scale, self.filter_genes, self._support.constant_genes
+        return (Cells if self._by_cell else Samples)(matrix, rows, design, *options)
+
+    @abstractmethod
+    def _test(self, data: Profiles, design: Design) -> Fit:
+        """Fit one cell type, in a thread of its own.
+
+        Return a list with the ``Statistics`` of each of ``design.contrasts``, or, if the method
+        defines ``_pool``, whatever that needs.
+        """
+
+    def _pool(self, fits: dict[Any, Fit]) -> Pooled:
+        """See the fits of all cell types together, and return their statistics."""
+        return Pooled(cast(dict, fits))
+
+    def _combine(self, blocks: list[Block], genes: pd.Index) -> Adjusted:
+        """See all blocks together, and return them with a ``padj`` column."""
+
+        def adjust(family: list[Block]) -> list[Block]:
+            pvalues = np.concatenate([block.columns["pvalue"] for block in family])
+            return with_padj(family, benjamini_hochberg(pvalues))
+
+        return Adjusted([b for own in thread_map(adjust, self._families(blocks)) for b in own])
+
+    def stages(self, seed: int = 0) -> Stages[Fit]:
+        """Check the parameters, and return the method's stages, for ``fit`` or another method."""
+        check_parameters(self, self._rules)
+        seeded = copy(self)
+        seeded._seed = seed
+        return seeded._stages()
+
+    def _stages(self) -> Stages[Fit]:
+        hooks = self._formula, self._profiles, self._test, self._pool, self._combine
+        return Stages(self._title(), self._support, self._by_cell, *hooks)
 
     def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
         """Test every gene in every cell type.
@@ -169,16 +193,16 @@ class DifferentialExpression(SelectorMixin, BaseEstimator):
             Each row's sample id.
         """
         check_parameters(self, self._rules)
-        self._seed = check_random_state(self.random_state).randint(2**31)
+        stages = self.stages(check_random_state(self.random_state).randint(2**31))
         with threads(self.n_jobs):
-            matrix, blocks, skipped = self._test_all(X, y, groups)
-            self._combine(blocks, matrix.genes)
+            matrix, blocks, attributes = self._test_all(stages, X, y, groups)
+            blocks, further = stages.combine(blocks, matrix.genes)
             if self.input_scale == "log":
-                for block in blocks:
-                    change = block.columns["log2_fold_change"]
-                    block.columns["log2_fold_change"] = change * np.log2(matrix.log_base)
+                name, factor = "log2_fold_change", np.log2(matrix.log_base)
+                blocks = [b.with_columns(**{name: b.columns[name] * factor}) for b in blocks]
             self.results_ = result_table(blocks, matrix.genes, self.alpha)
-        self.skipped_ = skipped_table(skipped)
+        for name, value in {**attributes, **further}.items():
+            setattr(self, name, value)
         record_features(self, matrix)
         self._score_genes(blocks, len(matrix.genes))
         return self
@@ -190,42 +214,43 @@ class DifferentialExpression(SelectorMixin, BaseEstimator):
         kept = X[:, self.get_feature_names_out()]
         return kept if X.isbacked else kept.copy()
 
-    def _test_all(self, X: Any, y: Any, groups: Any) -> tuple[Matrix, list[Block], list[Skipped]]:
+    def _test_all(
+        self, stages: Stages, X: Any, y: Any, groups: Any
+    ) -> tuple[Matrix, list[Block], dict[str, Any]]:
+        """Return the matrix, the blocks before adjustment, and the fitted attributes so far."""
         matrix = read_matrix(X, self.layer)
-        labels, formula = self._read_labels(X, y, groups)
-        by_cell = self.unit == "cell" or self._support.cells_only
-        if by_cell:
+        labels, formula = self.read_labels(X, y, groups)
+        if stages.by_cell:
             matrix = as_csr(matrix)
         else:
             sums, labels = aggregate(matrix, labels, self.input_scale, self.min_cells)
             matrix = replace(matrix, values=sums)
             labels = drop_empty(sums, labels) if self.input_scale != "log" else labels
         study = StudyDesign(labels, formula, self.contrast, self.reference)
-        self._support.check_design(self._title(), study)
-        self.contrasts_ = contrast_table(study.specs, study.table)
+        stages.support.check_design(stages.title, study)
         n_rows = labels.table[labels.cell_type].nunique() * len(study.specs) * len(matrix.genes)
         refuse_above(RESULT_ROWS, n_rows, "result rows", "Fit some cell types or levels at a time.")
-
-        def profiles(rows: np.ndarray, design: Design) -> Profiles:
-            options = self.input_scale, self.filter_genes, self._support.constant_genes
-            return (Cells if by_cell else Samples)(matrix, rows, design, *options)
-
-        blocks, skipped = fit_cell_types(labels, study, profiles, self._test, self.verbose)
-        if labels.sample is None and not by_cell:
+        blocks, skipped, attributes = fit_cell_types(stages, matrix, labels, study, self.verbose)
+        if labels.sample is None and not stages.by_cell:
             warn_if_rows_are_cells(blocks)
-        return matrix, blocks, skipped
+        attributes["contrasts_"] = contrast_table(study.specs, study.table)
+        return matrix, blocks, attributes | {"skipped_": skipped_table(skipped)}
 
-    def _read_labels(self, X: Any, y: Any, groups: Any) -> tuple[Labels, Formula | None]:
+    def read_labels(
+        self, X: Any, y: Any = None, groups: Any = None
+    ) -> tuple[Labels, Formula | None]:
+        """Return the labels and the design as ``fit`` checks them, without reading any counts."""
+        stages = self.stages()
         need_condition = self.design is None or self.contrast is None
         labels = resolve_labels(X, y, groups, **keys_of(self), need_condition=need_condition)
-        text = self._formula(labels)
+        text = stages.formula(labels)
         formula = None if text is None else parse_formula(text)
         if self.unit == "sample" and labels.sample_missing:
             labels.require_samples(
                 "Name it with sample_key. If the rows are independent, set sample_key=None for "
                 "samples or unit='cell' for cells."
             )
-        self._support.check_input(self._title(), self.input_scale, self.unit, formula, labels)
+        stages.support.check_input(stages.title, self.input_scale, self.unit, formula, labels)
         if self.unit == "sample" and labels.sample is not None and formula is None:
             check_independent_samples(labels)
         used = {
@@ -239,7 +264,11 @@ class DifferentialExpression(SelectorMixin, BaseEstimator):
             labels = replace(labels, table=labels.table[[c for c in labels.table if c in used]])
         return labels, formula
 
-    def _families(self, blocks: list[Block]) -> list[list[Block]]:
+    @property
+    def _by_cell(self) -> bool:
+        return self.unit == "cell" or self._support.cells_only
+
+    def _families(self, blocks: list[T]) -> list[list[T]]:
         """Group the blocks over which the false discovery rate is held."""
         return [blocks] if self.fdr_scope == "study" else [[block] for block in blocks]
 

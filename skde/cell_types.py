@@ -1,45 +1,77 @@
-"""Run a method's hook on each cell type, and collect what was tested and what was not."""
+"""A method's stages, and the loop that takes each cell type through them to its blocks."""
 
 import warnings
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
+import pandas as pd
 from tqdm.auto import tqdm
 
-from skde.data.design import Contrast, Design, StudyDesign
+from skde.data.design import Design, StudyDesign
 from skde.data.labels import Labels, Skipped
 from skde.data.profiles import TOO_RARE, Profiles
 from skde.data.sides import side_sizes
+from skde.data.support import Support
+from skde.matrix.container import Matrix
 from skde.parallel import n_threads, thread_map
-from skde.results import Block, Statistics, make_block
+from skde.results import Adjusted, Block, Pooled, Statistics, make_block
 from skde.validation import NothingToTest
+
+Fit = TypeVar("Fit")
+
+
+@dataclass(frozen=True)
+class Stages(Generic[Fit]):
+    """A method as functions, in the order that they run. None of them changes anything.
+
+    This is all that one method may use of another. The functions are the method's hooks of the
+    same names, and ``title`` is what errors call it.
+    """
+
+    title: str
+    support: Support
+    by_cell: bool
+    formula: Callable[[Labels], str | None]
+    profiles: Callable[[Matrix, np.ndarray, Design], Profiles]
+    test: Callable[[Profiles, Design], Fit]
+    pool: Callable[[dict[Any, Fit]], Pooled]
+    combine: Callable[[list[Block], pd.Index], Adjusted]
+
+
+class _Summary(NamedTuple):
+    """What a block needs of a cell type's profiles, which are too large to keep."""
+
+    contrast: str
+    cell_type: Any
+    status: np.ndarray
+    sizes: tuple[int, int]
+    means: tuple[np.ndarray, np.ndarray]
+
+    def block(self, found: Statistics) -> Block:
+        columns = found.columns | {"mean_reference": self.means[0], "mean_test": self.means[1]}
+        found = replace(found, columns=columns)
+        return make_block(self.contrast, self.cell_type, self.status, self.sizes, found)
 
 
 def fit_cell_types(
-    labels: Labels,
-    study: StudyDesign,
-    profiles: Callable[[np.ndarray, Design], Profiles],
-    hook: Callable[[Profiles, Design], list[Statistics]],
-    verbose: bool,
-) -> tuple[list[Block], list[Skipped]]:
-    """Return the blocks, by contrast and then by cell type, and all that was left out.
-
-    ``profiles`` is given one cell type's rows of the matrix, and their design.
-    """
+    stages: Stages, matrix: Matrix, labels: Labels, study: StudyDesign, verbose: bool
+) -> tuple[list[Block], list[Skipped], dict[str, Any]]:
+    """Return the blocks (by contrast, then cell type), what was left out, and fitted attributes."""
     cell_types = labels.table.groupby(labels.cell_type, observed=True).indices
 
-    def test(cell_type: Any) -> tuple[list[Block], list[Skipped]]:
+    def test(cell_type: Any) -> tuple[Any, list[_Summary], list[Skipped]]:
         rows, design, skipped = study.restrict(cell_types[cell_type])
-        blocks = []
+        fit, summaries = None, []
         if design is not None:
-            data = profiles(labels.rows[rows], design)
+            data = stages.profiles(matrix, labels.rows[rows], design)
             if data.genes.size:
-                blocks = _blocks(cell_type, data, hook(data, design))
+                fit, summaries = stages.test(data, design), _summaries(cell_type, data)
             else:
                 skipped.append(Skipped(data.why_no_genes()))
         progress.update()
-        return blocks, [row._replace(cell_type=str(cell_type)) for row in skipped]
+        return fit, summaries, [row._replace(cell_type=str(cell_type)) for row in skipped]
 
     levels = labels.table[labels.cell_type].cat.categories
     ordered = [level for level in levels if level in cell_types]
@@ -47,15 +79,21 @@ def fit_cell_types(
     largest = max(map(len, cell_types.values()))
     run: Any = thread_map if largest * n_threads() * 1.5 <= len(labels.rows) else map
     with tqdm(total=len(ordered), desc="Cell types", disable=not verbose) as progress:
-        outcomes = list(run(test, ordered))
-    place = {spec.name: i for i, spec in enumerate(study.specs)}
-    blocks = sorted((b for found, _ in outcomes for b in found), key=lambda b: place[b.contrast])
-    skipped = [row for _, rows in outcomes for row in rows]
-    if not blocks:
+        outcomes = dict(zip(ordered, run(test, ordered), strict=True))
+    skipped = [row for _, _, rows in outcomes.values() for row in rows]
+    fits = {name: fit for name, (fit, summaries, _) in outcomes.items() if summaries}
+    if not fits:
         raise NothingToTest(_nothing_tested(skipped, labels))
+    statistics, attributes = stages.pool(fits)
+    pairs = [
+        pair for name in fits for pair in zip(outcomes[name][1], statistics[name], strict=True)
+    ]
+    place = {spec.name: i for i, spec in enumerate(study.specs)}
+    pairs.sort(key=lambda pair: place[pair[0].contrast])
+    blocks = thread_map(lambda pair: pair[0].block(pair[1]), pairs)
     emptied = {row.cell_type for row in labels.skipped} - {"", *map(str, ordered)}
     skipped += [Skipped("no sample is left", cell_type=name) for name in sorted(emptied)]
-    return blocks, [*labels.skipped, *skipped]
+    return blocks, [*labels.skipped, *skipped], dict(attributes)
 
 
 def warn_if_rows_are_cells(blocks: list[Block]) -> None:
@@ -71,16 +109,12 @@ def warn_if_rows_are_cells(blocks: list[Block]) -> None:
         )
 
 
-def _blocks(cell_type: Any, data: Profiles, statistics: list[Statistics]) -> list[Block]:
-    def finish(pair: tuple[Contrast, Statistics]) -> Block:
-        contrast, found = pair
-        low, high = data.means(contrast)
-        found.columns |= {"mean_reference": low, "mean_test": high}
-        block = make_block(contrast.name, cell_type, data.status, found)
-        block.sizes = side_sizes(data.design, contrast)
-        return block
-
-    return thread_map(finish, zip(data.design.contrasts, statistics, strict=True))
+def _summaries(cell_type: Any, data: Profiles) -> list[_Summary]:
+    contrasts = data.design.contrasts
+    return [
+        _Summary(contrast.name, cell_type, data.status, side_sizes(data.design, contrast), means)
+        for contrast, means in zip(contrasts, thread_map(data.means, contrasts), strict=True)
+    ]
 
 
 def _nothing_tested(skipped: list[Skipped], labels: Labels) -> str:

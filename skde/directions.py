@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from skde.data.contrasts import REST, VERSUS
-from skde.results import as_table, final_method
+from skde.pipeline import final_method
+from skde.results import as_table
 
 
 def directions(table: pd.DataFrame) -> np.ndarray:

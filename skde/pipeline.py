@@ -1,4 +1,4 @@
-"""A scikit-learn pipeline whose steps need no names."""
+"""A scikit-learn pipeline whose steps need no names, and the way into any pipeline or search."""
 
 from typing import Any, Self
 
@@ -65,3 +65,22 @@ class Pipeline(sklearn.pipeline.Pipeline):
 
 def _is_named(step: Any) -> bool:
     return isinstance(step, tuple | list)
+
+
+def steps(estimator: Any) -> list[Any]:
+    """Return the estimators inside any pipelines and searches, in the order that they run.
+
+    A fitted search stands for its best estimator.
+    """
+    if isinstance(estimator, sklearn.pipeline.Pipeline):
+        return [
+            inner for _, step in estimator.steps if hasattr(step, "fit") for inner in steps(step)
+        ]
+    if hasattr(estimator, "cv") and hasattr(estimator, "estimator"):
+        return steps(getattr(estimator, "best_estimator_", estimator.estimator))
+    return [estimator]
+
+
+def final_method(estimator: Any) -> Any:
+    """Return the method at the end of any pipelines and searches."""
+    return steps(estimator)[-1]

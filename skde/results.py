@@ -1,9 +1,10 @@
-"""What a method's hook returns, and the result table made from it."""
+"""What a method's stages return, and the result table made from it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -11,10 +12,21 @@ import pandas as pd
 from skde.data.contrasts import Coefficients, Levels
 from skde.data.profiles import STATUSES
 from skde.parallel import thread_map
+from skde.pipeline import final_method
 from skde.stats.tails import p_from_z
 
 
-@dataclass
+class Residuals(NamedTuple):
+    """Weighted residuals over each gene's residual standard deviation, rows by genes.
+
+    ``replicates`` numbers the rows so that a sample has the same number in every cell type.
+    """
+
+    values: np.ndarray
+    replicates: np.ndarray
+
+
+@dataclass(frozen=True)
 class Statistics:
     """One contrast in one cell type: arrays with an entry for each gene that was to be tested.
 
@@ -28,8 +40,12 @@ class Statistics:
         The method's own columns.
     untested : dict of ndarray
         For each reason that becomes a ``status``, a mask of the genes that it applies to.
-    state : object
-        Anything that the method wants back in its second hook.
+    standard_error : ndarray, optional
+        Of ``log2_fold_change``, in its units. A joint test has none.
+    df : ndarray or float, optional
+        The degrees of freedom of the test's variance; infinite if that is taken as known.
+    residuals : callable, optional
+        Returns the `Residuals`, so that they cost nothing until they are wanted.
     """
 
     log2_fold_change: np.ndarray
@@ -37,55 +53,93 @@ class Statistics:
     pvalue: np.ndarray | None = None
     columns: dict[str, np.ndarray] = field(default_factory=dict)
     untested: dict[str, np.ndarray] = field(default_factory=dict)
-    state: Any = None
+    standard_error: np.ndarray | None = None
+    df: np.ndarray | float | None = None
+    residuals: Callable[[], Residuals] | None = None
+
+    def exclusions(self) -> dict[str, np.ndarray]:
+        """Return ``untested``, and a mask of the genes whose statistics are not finite."""
+        finite = np.isfinite(self.z) & np.isfinite(self.log2_fold_change)
+        return {**self.untested, "not estimable": ~finite}
+
+    def take(self, genes: np.ndarray) -> Self:
+        """Return the statistics of some of the genes."""
+
+        def part(values: Any) -> Any:
+            if isinstance(values, dict):
+                return {name: own[genes] for name, own in values.items()}
+            if callable(values):
+                return lambda: (whole := values())._replace(values=whole.values[:, genes])
+            return values[genes] if isinstance(values, np.ndarray) and values.ndim else values
+
+        return replace(self, **{name: part(values) for name, values in vars(self).items()})
+
+    def as_columns(self) -> dict[str, np.ndarray]:
+        """Return what goes into the result table."""
+        p = p_from_z(self.z) if self.pvalue is None else self.pvalue
+        return {"log2_fold_change": self.log2_fold_change, "z": self.z, "pvalue": p, **self.columns}
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Block:
-    """The rows of the result table for one contrast and cell type, while it is being made.
+    """The rows of the result table for one contrast and cell type. It cannot be changed.
 
-    ``columns`` covers ``genes``, the positions of the genes that were tested. ``status`` covers
-    all genes, as an index into ``statuses``.
+    ``statistics`` and ``columns`` cover ``genes``, the positions of the genes that were tested.
+    ``status`` covers all genes, as an index into ``statuses``. ``sizes`` counts the replicates on
+    the reference and the test side.
     """
 
     contrast: str
     cell_type: Any
     genes: np.ndarray
-    columns: dict[str, np.ndarray]
+    statistics: Statistics
+    columns: Mapping[str, np.ndarray]
     status: np.ndarray
     statuses: tuple[str, ...] = STATUSES
     sizes: tuple[float, float] = (np.nan, np.nan)
-    state: Any = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "columns", MappingProxyType(self.columns))
+
+    def with_columns(self, **columns: np.ndarray) -> Self:
+        """Return a copy with these columns added or replaced."""
+        return replace(self, columns={**self.columns, **columns})
 
 
-def make_block(contrast: str, cell_type: Any, status: np.ndarray, found: Statistics) -> Block:
+class Pooled(NamedTuple):
+    """For each cell type the statistics of its contrasts, and fitted attributes by name."""
+
+    statistics: Mapping[Any, Sequence[Statistics]]
+    attributes: Mapping[str, Any] = {}
+
+
+class Adjusted(NamedTuple):
+    """The blocks with their ``padj`` columns, and fitted attributes by name."""
+
+    blocks: list[Block]
+    attributes: Mapping[str, Any] = {}
+
+
+def make_block(
+    contrast: str, cell_type: Any, status: np.ndarray, sizes: tuple[int, int], found: Statistics
+) -> Block:
     """Set aside the genes that the method could not test, so that the rest are all finite."""
-    genes = np.flatnonzero(status == 0)
-    columns = {
-        "log2_fold_change": found.log2_fold_change,
-        "z": found.z,
-        "pvalue": p_from_z(found.z) if found.pvalue is None else found.pvalue,
-        **found.columns,
-    }
-    finite = np.isfinite(found.z) & np.isfinite(found.log2_fold_change)
-    reasons = {**found.untested, "not estimable": ~finite}
+    genes, reasons = np.flatnonzero(status == 0), found.exclusions()
     tested = np.ones(len(genes), bool)
     status = status.copy()
     for code, mask in enumerate(reasons.values(), start=len(STATUSES)):
         status[genes[mask & tested]] = code
         tested &= ~mask
     if not tested.all():
-        genes, columns = genes[tested], {name: own[tested] for name, own in columns.items()}
-    return Block(
-        contrast, cell_type, genes, columns, status, (*STATUSES, *reasons), state=found.state
-    )
+        genes, found = genes[tested], found.take(tested)
+    statuses = (*STATUSES, *reasons)
+    return Block(contrast, cell_type, genes, found, found.as_columns(), status, statuses, sizes)
 
 
-def set_padj(blocks: list[Block], adjusted: np.ndarray) -> None:
+def with_padj(blocks: list[Block], adjusted: np.ndarray) -> list[Block]:
     """Give each block its part of ``adjusted``, which covers their tested genes end to end."""
-    ends = np.cumsum([len(block.genes) for block in blocks])
-    for block, part in zip(blocks, np.split(adjusted, ends[:-1]), strict=True):
-        block.columns["padj"] = part
+    parts = np.split(adjusted, np.cumsum([len(block.genes) for block in blocks])[:-1])
+    return [block.with_columns(padj=part) for block, part in zip(blocks, parts, strict=True)]
 
 
 def result_table(blocks: list[Block], genes: pd.Index, alpha: float) -> pd.DataFrame:
@@ -153,10 +207,3 @@ def as_table(source: Any) -> pd.DataFrame:
             "no results_. Call fit first."
         )
     return estimator.results_
-
-
-def final_method(estimator: Any) -> Any:
-    """Return the method at the end of any pipelines and fitted searches."""
-    if hasattr(estimator, "best_estimator_"):
-        return final_method(estimator.best_estimator_)
-    return final_method(estimator.steps[-1][1]) if hasattr(estimator, "steps") else estimator

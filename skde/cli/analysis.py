@@ -2,13 +2,11 @@
 
 import sys
 import warnings
-from dataclasses import fields
 from typing import Any
 
 import click
 from anndata import AnnData
 
-from skde.base import DifferentialExpression
 from skde.cli.findings import ENRICHMENT, FILES, show_findings, write_findings
 from skde.cli.inputs import open_study, show_samples
 from skde.cli.messages import step
@@ -19,7 +17,7 @@ from skde.cli.spelling import read_contrast
 from skde.data.contrasts import reference_first
 from skde.data.labels import N_CELLS, Labels
 from skde.enrichment import over_representation
-from skde.introspection import tests_cells, underlying_test
+from skde.introspection import tests_cells
 from skde.io import read_gene_sets
 from skde.pseudobulk import PseudoBulk
 from skde.validation.choices import listing, unknown
@@ -94,9 +92,7 @@ def _check_reference(method: Any, labels: Labels) -> None:
 
 def _check_labels(method: Any, adata: AnnData) -> None:
     """Make the fit's own checks of the labels now, since reading an atlas takes minutes."""
-    shared = {field.name: getattr(method, field.name) for field in fields(DifferentialExpression)}
-    test = underlying_test(method).set_params(**shared)
-    formula = test._read_labels(adata, None, None)[1]
+    formula = method.read_labels(adata)[1]
     for name in formula.columns if formula else []:
         if name not in (*adata.obs, N_CELLS):
             raise unknown("column in the design", name, adata.obs)

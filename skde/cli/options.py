@@ -10,6 +10,7 @@ import click
 METHODS = {
     "mrf": "MRFDifferentialExpression",
     "rankcompv3": "RankCompV3",
+    "calibrated": "CalibratedTest",
     "limma": "Limma",
     "edger": "EdgeR",
     "deseq2": "DESeq2",

@@ -11,7 +11,6 @@ import skde
 from skde.base import DifferentialExpression
 from skde.cli.options import METHODS, NONE, OPTIONS
 from skde.validation.choices import listing, unknown
-from skde.validation.parameters import check_parameters
 
 _WORDS = {"none": None, "true": True, "false": False}
 _NETWORK_FILTERS = ("organism", "min_score", "string_info")
@@ -36,7 +35,7 @@ def make_estimators(names: Iterable[str], settings: Iterable[str]) -> dict[str, 
             raise click.ClickException(f"--set: {unknown('method in this run', owner, methods)}")
         _apply({owner: methods[owner]} if owner else methods, name, values[owner, name])
     for method in methods.values():
-        check_parameters(method, method._rules)
+        method.stages()  # checks the parameters
     return methods
 
 

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import click
 import pandas as pd
@@ -30,7 +31,7 @@ def run_demo(out: Path, warned: list[str]) -> None:
     step("Simulating a study")
     study = make_cohort(n_genes=1000, n_cell_types=4, n_donors=6, n_cells=40)
     mrf = MRFDifferentialExpression(gene_network=study.gene_network, reference="ctrl")
-    methods = {"MRF": mrf, "RankCompV3": RankCompV3(reference="ctrl")}
+    methods: dict[str, Any] = {"MRF": mrf, "RankCompV3": RankCompV3(reference="ctrl")}
     show_samples(study.adata, mrf, by_cell=False)
     step("Testing (the first run also compiles, which takes a while)")
     samples = sum_cells(study.adata, mrf)

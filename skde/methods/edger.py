@@ -1,6 +1,6 @@
 """Negative binomial models with dispersions shared between genes of like abundance."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -70,14 +70,17 @@ class EdgeR(DifferentialExpression):
             test = _QuasiLikelihoodTest(model, counts, depths, dispersions, fit, shared["log_cpm"])
         # An eighth of a count keeps fold changes finite. The tests do not see it.
         padded = model.fit(*add_prior_count(counts, depths, 0.125), dispersions)
+        errors = model.errors(
+            padded, dispersions, np.array([c.weights[0] for c in design.contrasts])
+        )
 
-        def statistics(contrast: Contrast) -> Statistics:
-            change = model.effects(padded, contrast.weights) / np.log(2)
-            found = test(contrast.weights, change)
-            found.columns |= shared
-            return found
+        def statistics(task: tuple[Contrast, np.ndarray]) -> Statistics:
+            weights, error = task[0].weights, task[1] * np.sqrt(test.scale) / np.log(2)
+            found = test(weights, model.effects(padded, weights) / np.log(2))
+            single = error if len(weights) == 1 else None
+            return replace(found, columns=found.columns | shared, standard_error=single, df=test.df)
 
-        return thread_map(statistics, design.contrasts)
+        return thread_map(statistics, zip(design.contrasts, errors, strict=True))
 
 
 class _Likelihoods:
@@ -116,6 +119,8 @@ class _Likelihoods:
 
 class _LikelihoodRatioTest:
     """Compare the drop in deviance with a chi-square."""
+
+    scale, df = 1.0, np.inf
 
     def __init__(
         self,

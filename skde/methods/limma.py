@@ -1,6 +1,8 @@
 """Linear models with empirical Bayes variances."""
 
+from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,7 +11,7 @@ from skde.base import DifferentialExpression
 from skde.data.design import Design
 from skde.data.profiles import Profiles
 from skde.data.support import Support
-from skde.results import Statistics
+from skde.results import Residuals, Statistics
 from skde.stats.linear import LinearModel
 from skde.stats.normalization import log_cpm
 from skde.stats.shrinkage import shrink_variances
@@ -47,17 +49,32 @@ class Limma(DifferentialExpression):
     }
 
     def _test(self, data: Profiles, design: Design) -> list[Statistics]:
+        residuals = partial(self._residuals, copy(data))  # copied before it holds any values
         model = LinearModel(design.matrix, [contrast.weights for contrast in design.contrasts])
         response, weights = self._response(data, model)
         fit = model.fit(response, weights)
         trend = response.mean(axis=0) if weights is None else None
         variance, _, prior_df = shrink_variances(fit.variance, fit.df, trend)
         df = min(fit.df + prior_df, fit.df * len(variance))
-        found = []
-        for estimate in fit.estimates:
-            own = estimate.statistic(variance)
-            found.append(Statistics(estimate.effect, estimate.z(variance, df), columns=own))
-        return found
+        return [
+            Statistics(
+                estimate.effect,
+                estimate.z(variance, df),
+                columns=estimate.statistic(variance),
+                standard_error=estimate.standard_error(variance),
+                df=df,
+                residuals=residuals,
+            )
+            for estimate in fit.estimates
+        ]
+
+    def _residuals(self, data: Profiles) -> Residuals:
+        """Fit again, which spares every other fit the memory."""
+        model = LinearModel(data.design.matrix)
+        response, weights = self._response(data, model)
+        fit = model.fit(response, weights)
+        precisions = (1 if weights is None else weights) / np.maximum(fit.variance, 1e-20)
+        return Residuals((response - fit.fitted) * np.sqrt(precisions), data.design.replicates)
 
     def _response(self, data: Profiles, model: LinearModel) -> tuple[np.ndarray, np.ndarray | None]:
         """Return log expression, and its precision weights if it has any."""

@@ -39,22 +39,26 @@ class TTest(DifferentialExpression):
             low = moments.of(contrast.reference).with_zeros(n_low)
             high = moments.of(contrast.test).with_zeros(n_high)
             flat = low.scatter + high.scatter == 0
-            t, df = _welch(low, high, flat)
+            t, error, df = _welch(low, high, flat)
             untested = data.why_constant(contrast, flat & (low.mean == high.mean))
             return Statistics(
                 data.log_fold_change(contrast),
                 z_from_t(t, df),
                 columns={"t": t},
                 untested=untested | {"no variance within groups": flat},
+                # On other scales the change is a ratio of means, and t tests the mean of the logs.
+                standard_error=error if data.scale == "log" else None,
+                df=df,
             )
 
         return thread_map(test, design.contrasts)
 
 
-def _welch(low: Moments, high: Moments, flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return t and the Welch-Satterthwaite degrees of freedom."""
+def _welch(low: Moments, high: Moments, flat: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return t, its denominator and the Welch-Satterthwaite degrees of freedom."""
     low_error, high_error = (side.scatter / (side.n * (side.n - 1)) for side in (low, high))
     squared_error = low_error + high_error + flat  # flat genes are set aside by the caller
     share = low_error / squared_error
     df = 1 / (share**2 / (low.n - 1) + (1 - share) ** 2 / (high.n - 1))
-    return (high.mean - low.mean) / np.sqrt(squared_error), df
+    error = np.sqrt(squared_error)
+    return (high.mean - low.mean) / error, error, df

@@ -54,7 +54,7 @@ def read_expression(data: Any, method: Any = None) -> Expression:
     """Aggregate ``data`` with the columns, layer and scale of ``method``, or with the defaults."""
     if isinstance(data, Expression):
         return data
-    reader = label_reader(getattr(method, "best_estimator_", method)) or PseudoBulk()
+    reader = label_reader(method) or PseudoBulk()
     if isinstance(reader, PseudoBulk) and is_anndata(data):
         data = clone(reader).fit_transform(data)
     if not (is_anndata(data) or is_pseudobulk(data)):

@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from skde.pipeline import final_method
 from skde.plotting.per_gene import comparison_title
 from skde.plotting.selection import choose, choose_genes, one_comparison, tested_rows
 from skde.plotting.style import (
@@ -21,7 +22,6 @@ from skde.plotting.style import (
     plain,
     prepare,
 )
-from skde.results import final_method
 
 COUPLINGS = {"gamma": "baseline", "beta_gene": "gene network", "beta_cell": "cell types"}
 

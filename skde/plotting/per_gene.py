@@ -10,10 +10,10 @@ from matplotlib.ticker import MaxNLocator
 from scipy.special import log_ndtr
 
 from skde.directions import directions
+from skde.pipeline import final_method
 from skde.plotting.callouts import name_points
 from skde.plotting.selection import choose_genes, one_comparison, strongest
 from skde.plotting.style import DOWN, INK, QUIET, UP, caption, legend, plain, prepare, swatch
-from skde.results import final_method
 
 FOLD_CHANGE = "log₂ fold change"
 

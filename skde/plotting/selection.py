@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from skde.directions import contrast_sides, directions
-from skde.results import as_table, final_method
+from skde.pipeline import final_method
+from skde.results import as_table
 from skde.validation.choices import listing, position
 
 COMPARISON = ["contrast", "cell_type"]

@@ -3,8 +3,9 @@
 from importlib.metadata import version
 from typing import Any
 
-from skde.introspection import tests_cells, underlying_test
-from skde.results import as_table, final_method
+from skde.introspection import tests_cells
+from skde.pipeline import final_method
+from skde.results import as_table
 
 REFERENCES = {
     "Benjamini and Hochberg 1995": "Controlling the false discovery rate: a practical and "
@@ -59,7 +60,7 @@ _TESTS = {
     "(Law et al. 2014)",
     "EdgeR ql": "the quasi-likelihood F-test of edgeR (Robinson et al. 2010; Chen et al. 2016)",
     "EdgeR lrt": "the likelihood ratio test of edgeR (Robinson et al. 2010; McCarthy et al. 2012)",
-    "Limma calibrated": "a moderated t-test in the manner of limma (Smyth 2004), on log "
+    "CalibratedTest": "a moderated t-test in the manner of limma (Smyth 2004), on log "
     "expression centred on the genes that did not change",
     "DESeq2": "the Wald test of DESeq2, with its own size factors (Love et al. 2014)",
     "Dream": "the precision-weighted mixed model of dream (Hoffman and Roussos 2021)",
@@ -74,7 +75,7 @@ _TESTS = {
     "ranks each gene against an iterated set of reference genes and, unlike the original, tests "
     "those scores with a moderated linear model (Smyth 2004)",
 }
-_USES_TMM = ("Limma", "EdgeR", "Dream", "TTest", "Wilcoxon")
+_USES_TMM = ("CalibratedTest", "Limma", "EdgeR", "Dream", "TTest", "Wilcoxon")
 _FIELDS = {
     "published": "the Markov random field model as published (Li et al. 2021), on local false "
     "discovery rates (Efron 2004)",
@@ -106,7 +107,7 @@ def methods_text(results: Any, *, enrichment: bool = False) -> tuple[str, list[s
     is_field = hasattr(method, "trace_")
     sentences = [f"Differential expression was analysed with skde {version('skde')}."]
     if not is_field or method.evidence != "precomputed":
-        sentences += _testing(method, underlying_test(method))
+        sentences += _testing(method, method.evidence_method() if is_field else method)
     scope = "over the whole study" if method.fdr_scope == "study" else "within each comparison"
     rule = "the Benjamini-Hochberg procedure (Benjamini and Hochberg 1995)"
     if is_field and fitted_field(method):
@@ -133,8 +134,6 @@ def _testing(method: Any, test: Any) -> list[str]:
     name, counts = type(test).__name__, method.input_scale == "counts"
     variant = getattr(test, _VARIANT[name]) if name in _VARIANT else ""
     variant = "trend" if name == "Limma" and not counts else variant
-    if getattr(method, "evidence", test) is None and method.inference == "calibrated":
-        variant = "calibrated"  # the MRF's own test
     if tests_cells(method):
         sentences = ["Each cell was treated as an independent replicate."]
     else:

@@ -11,12 +11,12 @@ import pandas as pd
 from skde.data.labels import resolve_labels
 from skde.introspection import tests_cells
 from skde.io.atomic import atomic_path
+from skde.pipeline import final_method
 from skde.plotting.expression import read_expression
 from skde.plotting.selection import count_calls, tested_rows
 from skde.report import figures, packing
 from skde.report.citations import fitted_field, methods_text
 from skde.report.summaries import parameters, replicates, skipped_lines
-from skde.results import final_method
 
 MOST_BYTES = 9_000_000  # small enough to send by email
 _MOST_CONDITIONS = 12

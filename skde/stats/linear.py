@@ -31,6 +31,10 @@ class Estimate:
             f = self.square / variance
         return {"F": f} if self.df > 1 else {"t": np.copysign(np.sqrt(f), self.effect)}
 
+    def standard_error(self, variance: np.ndarray) -> np.ndarray | None:
+        """Return that of ``effect`` given a residual variance, or None for a joint test."""
+        return self.error * np.sqrt(variance) if self.df == 1 else None
+
     def z(self, variance: np.ndarray, df: np.ndarray | float) -> np.ndarray:
         """Return the t or F test as a normal score, given a residual variance and its df."""
         with np.errstate(divide="ignore", invalid="ignore"):

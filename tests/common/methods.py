@@ -16,6 +16,7 @@ METHODS = {
     "mrf-on-cells": MRF(evidence=skde.Wilcoxon(), unit="cell"),
     "rankcomp": skde.RankCompV3(),
     "rankcomp-published": skde.RankCompV3(inference="published"),
+    "calibrated": skde.CalibratedTest(),
     "limma": skde.Limma(),
     "edger": skde.EdgeR(),
     "deseq2": skde.DESeq2(),

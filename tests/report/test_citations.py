@@ -11,6 +11,7 @@ BH = "Benjamini and Hochberg 1995"
 OWN_PAPER = {
     "mrf": "Li et al. 2021",
     "rankcompv3": "Yan et al. 2024",
+    "calibrated": "Smyth 2004",
     "limma": "Smyth 2004",
     "edger": "Robinson et al. 2010",
     "deseq2": "Love et al. 2014",

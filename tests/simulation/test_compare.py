@@ -90,8 +90,8 @@ def test_workers_change_nothing_and_use_one_thread_each():
     class Watched(Limma):
         def _combine(self, blocks, genes):
             blas = [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
-            self.threads_ = max([n_threads(), *blas])
-            super()._combine(blocks, genes)
+            found = super()._combine(blocks, genes)
+            return found._replace(attributes={"threads_": max([n_threads(), *blas])})
 
     def watch(fitted, study):
         return {"threads": fitted.threads_, "pid": os.getpid()}

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from skde.base import DifferentialExpression
 from skde.data.design import Contrast, Design
@@ -14,7 +13,7 @@ from skde.data.support import Support
 from skde.methods.deseq2 import outliers
 from skde.methods.deseq2.dispersion_prior import dispersion_trend, prior_variance, robust_variance
 from skde.parallel import thread_map
-from skde.results import Block, Statistics
+from skde.results import Pooled, Statistics
 from skde.stats.glm import GLMFit, NegativeBinomialModel
 from skde.stats.glm_design import design_cells
 from skde.stats.normalization import median_of_ratios
@@ -26,8 +25,14 @@ _SMALLEST_DISPERSION = 1e-6
 _REPLICATES_TO_REPLACE = 7
 
 
+class _Fit(NamedTuple):
+    statistics: list[Statistics]
+    size_factors: np.ndarray
+    size_factor_method: str
+
+
 @dataclass(kw_only=True, repr=False, eq=False)
-class DESeq2(DifferentialExpression):
+class DESeq2(DifferentialExpression[_Fit]):
     """The Wald test of DESeq2 (Love et al. 2014), and its likelihood ratio test for joint effects.
 
     It adds the columns ``stat``, ``lfc_se``, ``base_mean``, ``dispersion`` and
@@ -70,7 +75,7 @@ class DESeq2(DifferentialExpression):
         "outliers": ("flag", "replace", "keep"),
     }
 
-    def _test(self, data: Profiles, design: Design) -> list[Statistics]:
+    def _test(self, data: Profiles, design: Design) -> _Fit:
         counts = data.values
         positive = self.size_factors == "poscounts" or not counts.all(axis=0).any()
         size_factors = median_of_ratios(counts, positive)
@@ -90,18 +95,16 @@ class DESeq2(DifferentialExpression):
                 judged &= ~replaceable
             flagged = _flag(counts, distances, judged, two_groups=cells.max() == 1)
 
-        found = _test_contrasts(genes, design)
-        for statistics in found:
-            if self.outliers == "replace":
-                statistics.columns["n_replaced"] = n_replaced
-            statistics.untested["Cook's outlier"] = flagged
-            statistics.state = size_factors, "poscounts" if positive else "ratio"
-        return found
+        columns = {"n_replaced": n_replaced} if self.outliers == "replace" else {}
+        found = _test_contrasts(genes, design, columns, flagged)
+        return _Fit(found, size_factors, "poscounts" if positive else "ratio")
 
-    def _combine(self, blocks: list[Block], genes: pd.Index) -> None:
-        self.size_factors_ = {block.cell_type: block.state[0] for block in blocks}
-        self.size_factor_method_ = {block.cell_type: block.state[1] for block in blocks}
-        super()._combine(blocks, genes)
+    def _pool(self, fits: dict[Any, _Fit]) -> Pooled:
+        attributes = {
+            "size_factors_": {name: fit.size_factors for name, fit in fits.items()},
+            "size_factor_method_": {name: fit.size_factor_method for name, fit in fits.items()},
+        }
+        return Pooled({name: fit.statistics for name, fit in fits.items()}, attributes)
 
 
 class _Genes(NamedTuple):
@@ -224,12 +227,15 @@ def _refit(genes: _Genes, replaced: np.ndarray) -> _Genes:
     return genes._replace(counts=counts)
 
 
-def _test_contrasts(genes: _Genes, design: Design) -> list[Statistics]:
+def _test_contrasts(
+    genes: _Genes, design: Design, columns: dict[str, np.ndarray], flagged: np.ndarray
+) -> list[Statistics]:
     model, counts, size_factors, prior, base_means, dispersions, fit = genes
     shared = {
         "base_mean": base_means,
         "dispersion": dispersions,
         "trended_dispersion": np.exp(prior.centre(base_means)),
+        **columns,
     }
     errors = model.errors(fit, dispersions, np.array([c.weights[0] for c in design.contrasts]))
 
@@ -247,7 +253,8 @@ def _test_contrasts(genes: _Genes, design: Design) -> list[Statistics]:
             ratio, converged = model.likelihood_ratio(*problem, fit, contrast.weights)
             ratio[silent] = 0
             z, own = z_from_chi2(ratio, len(contrast.weights), effect), {"stat": ratio}
-        untested = {"not converged": ~converged}
-        return Statistics(effect / np.log(2), z, columns=own | shared, untested=untested)
+        untested = {"not converged": ~converged, "Cook's outlier": flagged}
+        change = effect / np.log(2)
+        return Statistics(change, z, None, own | shared, untested, own.get("lfc_se"), np.inf)
 
     return thread_map(test, zip(design.contrasts, errors, strict=True))

@@ -78,10 +78,10 @@ class Dream(DifferentialExpression):
     def _test(self, data: Profiles, design: Design) -> list[Statistics]:
         contrasts = [contrast.weights for contrast in design.contrasts]
         if design.blocks is None:
-            return Limma()._test(data, design)
+            return Limma().stages().test(data, design)
         model = MixedModel(design.matrix, design.blocks, contrasts)
         if not model.is_identified:
-            return Limma()._test(data, design)
+            return Limma().stages().test(data, design)
 
         response, weights = self._response(data, design, model)
         fit = model.fit(response, weights)
@@ -104,8 +104,8 @@ class Dream(DifferentialExpression):
                 "residual_variance": fit.variance,
             }
             untested = {"no variation within donors": ~fit.converged}
-            z = estimate.z(variance, df)
-            found.append(Statistics(estimate.effect, z, columns=columns, untested=untested))
+            z, error = estimate.z(variance, df), estimate.standard_error(variance)
+            found.append(Statistics(estimate.effect, z, None, columns, untested, error, df))
         return found
 
     def _response(

@@ -5,20 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skde.data.design import Design
-from skde.data.profiles import Profiles
-from skde.methods.calibrated import (
-    Evidence,
-    Pending,
-    log_expression,
-    null_z,
-    replicate_model,
-    with_rare_genes,
-)
+from skde.methods.calibrated.pooling import Evidence, null_z
 from skde.methods.mrf.local_fdr import empirical_null
 from skde.results import Block
-from skde.stats.calibrated.replicates import ReplicateFit
-from skde.stats.reference import settle_reference
 
 _MANY_GENES = 200
 
@@ -39,22 +28,6 @@ class Sites:
     reported: np.ndarray
     null_z: Callable[[slice], np.ndarray]
     highest_cap: float
-
-
-def fit_replicates(data: Profiles, design: Design) -> list[Pending]:
-    """Fit log expression against the genes that do not change."""
-    genes, values = with_rare_genes(data, mean_count=1)  # they still inform their neighbours
-    response = log_expression(data, values)
-    noise = np.ones(len(response)) if data.scale == "log" else 1 / data.depths
-    model = replicate_model(design, response, noise)
-
-    def test(reference: np.ndarray) -> tuple[ReplicateFit, np.ndarray]:
-        fit = model.fit(response, reference)
-        return fit, fit.screen()
-
-    tol = max(5, len(genes) // 100)
-    fit, *_ = settle_reference(test, np.ones(len(genes), bool), alpha=0.05, max_iter=5, tol=tol)
-    return [Pending(fit, i, genes, design.replicates) for i in range(len(design.contrasts))]
 
 
 def sites_from_replicates(

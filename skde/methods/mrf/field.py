@@ -25,7 +25,7 @@ class Field:
 
 @dataclass(frozen=True)
 class FieldFit:
-    """The couplings, their value in each round, and for each site the model's verdict.
+    """The couplings, their value in each round, and for each site its posterior.
 
     ``log_odds`` is of a change against none, and ``sign`` its direction. ``lfdr`` and ``prior``
     are the two things that it combines: the site's own evidence, and its neighbours'.

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from skde.data.profiles import STATUSES
 from skde.matrix.container import Matrix, read_matrix
-from skde.results import Block, Statistics, make_block
+from skde.results import Block, Statistics
 from skde.stats.tails import p_from_z, z_from_log_p
 from skde.validation.choices import listing, unknown
 
@@ -82,7 +83,7 @@ def _from_long_table(table: pd.DataFrame) -> tuple[Matrix, list[Block]]:
 def _block(
     contrast: str, cell_type: Any, z: np.ndarray, p: np.ndarray, change: np.ndarray
 ) -> Block:
-    found = Statistics(np.zeros(len(z)), z, p, untested={"no evidence": np.isnan(z)})
-    block = make_block(contrast, cell_type, np.zeros(len(z), np.int8), found)
-    block.columns["log2_fold_change"] = change[block.genes]  # unknown for bare z-scores
-    return block
+    genes, status = np.flatnonzero(~np.isnan(z)), np.isnan(z).astype(np.int8)
+    found = Statistics(change, z, p).take(genes)  # the change is unknown for bare z-scores
+    statuses = STATUSES[0], "no evidence"
+    return Block(contrast, cell_type, genes, found, found.as_columns(), status, statuses)

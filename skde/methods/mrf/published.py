@@ -1,4 +1,7 @@
-"""The paper's procedure: local fdr, EM with a simulated field, then Gibbs sampling."""
+"""The procedure of Li et al. (2021): local fdr, EM with a simulated field, then Gibbs sampling.
+
+Equations are the paper's, and steps are those of its section "Parameter estimation".
+"""
 
 from itertools import repeat
 
@@ -23,10 +26,10 @@ def fit_published(
 ) -> FieldFit:
     """Fit the two-state field to z-scores; with ``n_sweeps=None``, sample until chains agree."""
     rng = np.random.default_rng(seed)
-    own, null = local_fdr(z[field.tested])
+    own, null = local_fdr(z[field.tested])  # step 1: the mixture of equation 1
     lfdr = field.spread(np.maximum(own, 1e-100), 1.0)
     changed = max(1 - null.share, 1 - own.mean(), 1 / len(own))  # the null's share can reach 1
-    log_ratio = -logit(lfdr) - logit(changed)
+    log_ratio = -logit(lfdr) - logit(changed)  # log f1(z) / f0(z)
 
     def new_chain() -> Chain:
         return Chain(field, log_ratio, rng.random(z.shape) > lfdr, rng)
@@ -38,12 +41,12 @@ def fit_published(
     unchanged, agreed = sample_posterior(chains, couplings, n_sweeps, burn_in)
 
     spins = (1 - 2 * unchanged) * field.tested
-    support = couplings[1] * (field.genes @ spins) + couplings[2] * (spins @ field.cell_types)
+    gamma, beta_gene, beta_cell = couplings
+    neighbours = beta_gene * (field.genes @ spins) + beta_cell * (spins @ field.cell_types)
+    prior = expit(gamma + neighbours)  # equation 2, at the neighbours' posterior means
     converged = agreed and _is_stationary(settled) and bool((abs(trace[-1]) < _LIMITS).all())
     sign = np.sign(z - null.mean)
-    return FieldFit(
-        couplings, trace, converged, lfdr, expit(couplings[0] + support), -logit(unchanged), sign
-    )
+    return FieldFit(couplings, trace, converged, lfdr, prior, -logit(unchanged), sign)
 
 
 def sample_posterior(
@@ -70,7 +73,11 @@ def sample_posterior(
 
 
 def _estimate_couplings(chain: Chain, gamma: float, max_iter: int) -> np.ndarray:
-    """Alternate a sweep with the logistic fit of the posteriors on the neighbour sums."""
+    """Alternate a Gibbs sweep (step 4), the posteriors (step 2) and the maximum of Q (step 3).
+
+    By equation 2, Q is the likelihood of a logistic regression of the posteriors on the sums of
+    the neighbours' states.
+    """
     tested = chain.field.tested
     log_ratio = chain.log_ratio[tested]
     trace = [np.array([gamma, 0.0, 0.0])]

@@ -1,7 +1,8 @@
 """The RankCompV3 estimator."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,19 +13,19 @@ from skde.data.genes import match_names
 from skde.data.profiles import Profiles
 from skde.data.sides import compares_levels
 from skde.data.support import Support
-from skde.methods.calibrated import (
-    Pending,
-    finish,
+from skde.methods.calibrated.pooling import (
+    UnmoderatedFit,
     log_expression,
+    pool_fits,
     replicate_model,
     with_rare_genes,
 )
+from skde.methods.calibrated.replicates import ReplicateFit
 from skde.methods.rankcomp.mccullagh import mccullagh_deltas
 from skde.methods.rankcomp.ranks import ordering_scores, rank_profiles, score_steps, tied_pairs
 from skde.methods.rankcomp.tables import OrderingTables
 from skde.parallel import thread_map
-from skde.results import Block, Statistics
-from skde.stats.calibrated.replicates import ReplicateFit
+from skde.results import Pooled, Statistics
 from skde.stats.reference import settle_reference
 from skde.stats.tails import p_from_z
 from skde.validation.choices import listing
@@ -32,8 +33,27 @@ from skde.validation.limits import GENE_PAIR_COMPARISONS, refuse_above
 from skde.validation.parameters import PROBABILITY, Rule, whole
 
 
+class _PublishedFit(NamedTuple):
+    rounds: int
+    statistics: list[Statistics]
+
+
+class _ScoreFit(NamedTuple):
+    """The fit of one cell type's ordering scores, and each contrast's fold changes and tables."""
+
+    rounds: int
+    scores: UnmoderatedFit
+    changes: np.ndarray
+    columns: list[dict[str, np.ndarray]]
+
+    def with_tests(self, tests: Sequence[Statistics]) -> list[Statistics]:
+        """The scores' standard errors are not those of the fold changes, and are left out."""
+        parts = zip(self.changes, tests, self.columns, strict=True)
+        return [Statistics(change, t.z, columns=own, df=t.df) for change, t, own in parts]
+
+
 @dataclass(kw_only=True, repr=False, eq=False)
-class RankCompV3(DifferentialExpression):
+class RankCompV3(DifferentialExpression[_PublishedFit | _ScoreFit]):
     """Find the genes whose ordering against the other genes changes (Yan et al. 2024).
 
     The test sees only the order of genes within each profile, so it needs no normalisation. It
@@ -44,7 +64,7 @@ class RankCompV3(DifferentialExpression):
     Parameters
     ----------
     inference : {"calibrated", "published"}
-        ``"calibrated"`` judges the orderings against their variation between replicates, and
+        ``"calibrated"`` applies :class:`~skde.CalibratedTest` to each replicate's orderings, and
         takes covariates. ``"published"`` is the paper's test, whose FDR does not hold on donors.
     reference_genes : list of str, optional
         The first reference, such as housekeeping genes; by default all genes.
@@ -59,6 +79,16 @@ class RankCompV3(DifferentialExpression):
     ----------
     n_iter_ : int
         The most rounds that any cell type and contrast took.
+
+    References
+    ----------
+    Yan et al. (2024). RankCompV3: a differential expression analysis algorithm based on relative
+    expression orderings and applications in single-cell RNA transcriptomics. BMC Bioinformatics
+    25:259. In "The RankCompV3 algorithm", ``reo_alpha`` is the threshold of step 1, ``n11`` to
+    ``n33`` are Table 1 (step 2), and ``reference_genes`` starts the iteration of step 4.
+
+    McCullagh (1977). A logistic model for paired comparisons with ordered categorical data.
+    Biometrika 64:449-453. It gives the statistic of step 3.
 
     Examples
     --------
@@ -96,7 +126,7 @@ class RankCompV3(DifferentialExpression):
     def _title(self) -> str:
         return f"RankCompV3(inference={self.inference!r})"
 
-    def _test(self, data: Profiles, design: Design) -> list[Statistics]:
+    def _test(self, data: Profiles, design: Design) -> _PublishedFit | _ScoreFit:
         sides = (side for c in design.contrasts for side in (c.reference, c.test))
         work = float(sum(design.group_sizes[side].sum() for side in sides)) * len(data.genes) ** 2
         fix = "Aggregate the cells into samples, or filter the genes."
@@ -104,12 +134,24 @@ class RankCompV3(DifferentialExpression):
         if self.inference == "calibrated":
             return self._calibrated(data, design)
         ranks, first = rank_profiles(data, data.genes), self._first_reference(data, data.genes)
-        return [self._published(data, contrast, ranks, first) for contrast in design.contrasts]
+        fits = [self._published(data, contrast, ranks, first) for contrast in design.contrasts]
+        return _PublishedFit(max(rounds for _, rounds in fits), [found for found, _ in fits])
+
+    def _pool(self, fits: dict[Any, _PublishedFit | _ScoreFit]) -> Pooled:
+        tests = pool_fits({n: fit.scores for n, fit in fits.items() if isinstance(fit, _ScoreFit)})
+        statistics = {
+            name: fit.with_tests(tests[name]) if isinstance(fit, _ScoreFit) else fit.statistics
+            for name, fit in fits.items()
+        }
+        return Pooled(statistics, {"n_iter_": max(fit.rounds for fit in fits.values())})
 
     def _published(
         self, data: Profiles, contrast: Contrast, ranks: np.ndarray, first: np.ndarray
-    ) -> Statistics:
-        """Compare each gene's delta1 with the spread of all genes'."""
+    ) -> tuple[Statistics, int]:
+        """Run steps 1 to 4 of Yan et al. (2024), and count the rounds.
+
+        Step 3 compares each gene's delta1 with the spread of all genes'.
+        """
         tables = self._tables(ranks, data.design, contrast)
 
         def test(reference: np.ndarray) -> tuple[Statistics, np.ndarray]:
@@ -118,9 +160,9 @@ class RankCompV3(DifferentialExpression):
             return Statistics(data.log_fold_change(contrast), z, columns=columns), p_from_z(z)
 
         found, _, rounds = settle_reference(test, first, self.alpha, self.max_iter, self.tol)
-        return replace(found, state=(rounds, None))
+        return found, rounds
 
-    def _calibrated(self, data: Profiles, design: Design) -> list[Statistics]:
+    def _calibrated(self, data: Profiles, design: Design) -> _ScoreFit:
         """Sum the same comparisons per profile, so that replicates give the standard error."""
         # Genes just short of the filter leave the rarest tested ones something to fall below.
         genes, values = with_rare_genes(data, mean_count=5)
@@ -137,27 +179,16 @@ class RankCompV3(DifferentialExpression):
         fit = replace(fit, residuals=[])
         changes = model.fit(log_expression(data, values), reference).effects[:, tested]
 
-        def statistics(i: int) -> Statistics:
-            contrast, columns = design.contrasts[i], {}
-            grain: np.ndarray | float = 0.0
-            if compares_levels(contrast):  # a slope has no two groups
-                tables = self._tables(own_ranks, design, contrast)
-                columns = _table_columns(tables.against(reference[tested]))
-                grain = score_steps(fit.strata.level, int(reference.sum()))
-            state = rounds, Pending(fit, i, genes, design.replicates, grain)
-            return Statistics(changes[i], np.zeros(len(tested)), columns=columns, state=state)
+        def columns(contrast: Contrast) -> dict[str, np.ndarray]:
+            if not compares_levels(contrast):  # a slope has no two groups
+                return {}
+            tables = self._tables(own_ranks, design, contrast)
+            return _table_columns(tables.against(reference[tested]))
 
-        return thread_map(statistics, range(len(changes)))
-
-    def _combine(self, blocks: list[Block], genes: pd.Index) -> None:
-        rounds, pending = zip(*(block.state for block in blocks), strict=True)
-        self.n_iter_ = max(rounds)
-        if self.inference == "calibrated":
-            finished = finish(list(pending), blocks)
-            for block, evidence in zip(blocks, finished, strict=True):
-                z = evidence.z_of(block)
-                block.columns |= {"z": z, "pvalue": p_from_z(z)}
-        super()._combine(blocks, genes)
+        steps = score_steps(fit.strata.level, int(reference.sum()))
+        rounding = [steps if compares_levels(contrast) else 0.0 for contrast in design.contrasts]
+        scores = UnmoderatedFit(fit, genes, tested, design.replicates, rounding)
+        return _ScoreFit(rounds, scores, changes, thread_map(columns, design.contrasts))
 
     def _first_reference(self, data: Profiles, genes: np.ndarray) -> np.ndarray:
         everything = np.ones(len(genes), bool)

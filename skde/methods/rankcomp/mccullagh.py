@@ -6,6 +6,10 @@ import numpy as np
 def mccullagh_deltas(tables: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return both estimates for each of a stack of tables; positive is mass above the diagonal.
 
+    This is step 3 of Yan et al. (2024). Each cut between two categories gives the log odds that a
+    pair crosses it upwards. ``delta1`` is the weighted mean of those, and ``delta2`` the log odds
+    of the weighted counts; the weights allow for the pairs that cross several cuts.
+
     Both are zero where the weights are undefined, as when every pair lies on the diagonal.
     """
     k = tables.shape[1]

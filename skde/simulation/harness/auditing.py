@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from skde.introspection import steps
+from skde.pipeline import steps
 from skde.simulation.generators.effects import Effects
 from skde.simulation.harness.comparison import summarize
 from skde.simulation.harness.estimators import named_methods

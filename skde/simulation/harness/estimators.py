@@ -9,7 +9,8 @@ import scipy.sparse as sp
 from sklearn.base import clone
 
 from skde.base import DifferentialExpression
-from skde.introspection import label_reader, steps, underlying_test
+from skde.introspection import label_reader
+from skde.pipeline import steps
 from skde.simulation.study import Study
 
 
@@ -39,7 +40,7 @@ def fit_copy(estimator: Any, study: Study, seed: int) -> Any:
         own, defaults = step.get_params(deep=False), signature(type(step)).parameters
         offers = {"gene_network": study.gene_network, "cell_network": study.cell_network}
         if isinstance(step, DifferentialExpression):
-            reach = underlying_test(step)._support
+            reach = step.stages().support
             if reach.covariates and not reach.random_intercept:
                 offers["design"] = study.design
         for name, offer in offers.items():

@@ -15,7 +15,8 @@ from tqdm.auto import tqdm
 from skde.io.atomic import atomic_path
 from skde.metrics import evaluate
 from skde.parallel import threads
-from skde.results import as_table, final_method
+from skde.pipeline import final_method
+from skde.results import as_table
 from skde.simulation.harness.estimators import fit_copy
 from skde.simulation.harness.fingerprint import fingerprint
 from skde.simulation.study import Study

@@ -14,8 +14,9 @@ from skde.data.formula import Formula, parse_formula
 from skde.data.labels import DEFAULT_KEYS, N_CELLS, Labels, keys_of, resolve_labels
 from skde.data.network import match_network
 from skde.data.replication import has_several_rows_per_sample
-from skde.introspection import label_reader, steps, tests_cells, underlying_test
+from skde.introspection import label_reader, tests_cells
 from skde.matrix.container import read_matrix
+from skde.pipeline import steps
 from skde.pseudobulk import PseudoBulk
 from skde.simulation.generators.effects import Effects
 from skde.simulation.spiking.permutation import RestrictedPermutation
@@ -67,7 +68,7 @@ def adapt(estimator: Any, X: Any, y: Any = None) -> Adapted:
     pools = isinstance(first, PseudoBulk) and first.n_pools is not None
     by_cell = first is method and tests_cells(method)
     sums = first is steps(copy)[0] and not (pools or by_cell) and own.sample is not None
-    text = underlying_test(method)._formula(labels)
+    text = method.stages().formula(labels)
     formula = None if text is None else parse_formula(text)
     plan = Plan(
         labels.condition,

@@ -3,10 +3,10 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from skde.methods.calibrated import Evidence, null_z
-from skde.stats.calibrated.moderation import moderate
-from skde.stats.calibrated.replicates import ReplicateModel, Weighting
-from skde.stats.calibrated.strata import Strata, common_shift
+from skde.methods.calibrated.moderation import moderate
+from skde.methods.calibrated.pooling import Evidence, null_z
+from skde.methods.calibrated.replicates import ReplicateModel, Weighting
+from skde.methods.calibrated.strata import Strata, common_shift
 
 CONTRAST = np.array([[0.0, 1.0]])
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy.special import log_ndtr
 
+from skde.methods.calibrated.replicates import ReplicateFit
 from skde.parallel import thread_map
-from skde.stats.calibrated.replicates import ReplicateFit
 from skde.stats.shrinkage import shrink_variances
 from skde.stats.smoothing import natural_spline_basis
 from skde.stats.tails import z_from_log_p, z_from_t

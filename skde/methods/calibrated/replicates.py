@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from skde.stats.calibrated.strata import Strata, common_shift
+from skde.methods.calibrated.strata import Strata, common_shift
 from skde.stats.shrinkage import Shrunk, shrink_variances
 from skde.stats.tails import p_from_z, z_from_t
 

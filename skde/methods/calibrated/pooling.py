@@ -1,28 +1,39 @@
-"""The steps that the default modes of RankCompV3 and the MRF share, around ``stats.calibrated``."""
+"""The calibrated test of any response: one fit for each cell type, then all moderated together."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from skde.data.design import Design
 from skde.data.profiles import TOO_RARE, Profiles
 from skde.data.samples import Samples
+from skde.methods.calibrated.moderation import Moderated, moderate
+from skde.methods.calibrated.replicates import ReplicateFit, ReplicateModel
 from skde.parallel import thread_map
-from skde.results import Block
-from skde.stats.calibrated.moderation import Moderated, moderate
-from skde.stats.calibrated.replicates import ReplicateFit, ReplicateModel
+from skde.results import Block, Residuals, Statistics
 from skde.stats.voom import voom_response
 
 
 @dataclass(frozen=True)
-class Pending:
-    """One contrast of a cell type's fit, waiting for the other cell types' variances."""
+class UnmoderatedFit:
+    """One cell type's fit of ``genes``, of which those at ``tested`` are to be reported.
+
+    ``rounding`` holds, for each contrast, an error in the effects that no replication reduces.
+    """
 
     fit: ReplicateFit
-    contrast: int
     genes: np.ndarray
+    tested: np.ndarray
     replicates: np.ndarray
-    grain: np.ndarray | float = 0.0
+    rounding: list[np.ndarray | float]
+
+    def residuals(self) -> Residuals:
+        values = np.empty((len(self.replicates), len(self.genes)))
+        for genes, _, own in self.fit.residuals:
+            values[:, genes] = own
+        return Residuals((values / np.sqrt(self.fit.variance))[:, self.tested], self.replicates)
 
 
 @dataclass(frozen=True)
@@ -39,6 +50,13 @@ class Evidence:
 
     def z_of(self, block: Block) -> np.ndarray:
         return self.z[self.genes.searchsorted(block.genes)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CalibratedStatistics(Statistics):
+    """Statistics that come with the calibrated test of the same contrast."""
+
+    evidence: Evidence
 
 
 def with_rare_genes(data: Profiles, mean_count: float) -> tuple[np.ndarray, np.ndarray]:
@@ -63,18 +81,35 @@ def log_expression(data: Profiles, values: np.ndarray) -> np.ndarray:
     return values if data.scale == "log" else np.log2(1 + values * data.scaling[:, None])
 
 
-def finish(pending: list[Pending], blocks: list[Block]) -> list[Evidence]:
-    """Moderate the fits of all cell types together, and test each block."""
-    cell_types = {id(own.fit): own for own in pending}
-    priors = moderate([p.fit for p in cell_types.values()], [p.genes for p in cell_types.values()])
-    moderated = dict(zip(cell_types, priors, strict=True))
+def pool_fits(
+    fits: Mapping[Any, UnmoderatedFit], n_tests: Mapping[Any, list[int]] | None = None
+) -> dict[Any, list[CalibratedStatistics]]:
+    """Moderate the fits of all cell types together, and test each contrast.
 
-    def test(i: int) -> Evidence:
-        own, model = pending[i], moderated[id(pending[i].fit)]
-        found = model.test(own.contrast, max(len(blocks[i].genes), 1), own.grain)
-        return Evidence(own.genes, *found, model, own.contrast, own.replicates)
+    ``n_tests`` counts the genes that each contrast will report, if not all that were tested.
+    """
+    if not fits:
+        return {}
+    priors = moderate([own.fit for own in fits.values()], [own.genes for own in fits.values()])
+    moderated = dict(zip(fits, priors, strict=True))
 
-    return thread_map(test, range(len(blocks)))
+    def test(task: tuple[Any, int]) -> CalibratedStatistics:
+        cell_type, i = task
+        own, model = fits[cell_type], moderated[cell_type]
+        n = max(n_tests[cell_type][i], 1) if n_tests else len(own.tested)
+        evidence = Evidence(own.genes, *model.test(i, n, own.rounding[i]), model, i, own.replicates)
+        return CalibratedStatistics(
+            own.fit.effects[i, own.tested],
+            evidence.z[own.tested],
+            standard_error=evidence.error[own.tested],
+            df=own.fit.df + model.prior_df,
+            residuals=own.residuals if own.fit.residuals else None,
+            evidence=evidence,
+        )
+
+    tasks = [(name, i) for name, own in fits.items() for i in range(len(own.rounding))]
+    found = iter(thread_map(test, tasks))
+    return {name: [next(found) for _ in own.rounding] for name, own in fits.items()}
 
 
 def null_z(evidence: list[Evidence], directions: np.ndarray, n_genes: int) -> np.ndarray:
