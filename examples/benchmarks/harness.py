@@ -10,14 +10,14 @@ import pandas as pd
 import scipy.sparse as sp
 
 
-def best_time(work, repeats=3):
+def best_time(work, repeats=3, clock=time.perf_counter):
     """Return the shortest of ``repeats`` runs, in seconds, after one run to warm up."""
     work()
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = clock()
         work()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return min(times)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from skde.data.profiles import Profiles
 from skde.matrix.arrays import compressed_parts
 from skde.matrix.rows import Pieces, SparseRows
-from skde.matrix.values import find_flaws
+from skde.matrix.values import validation_flags
 from skde.parallel import kernel
 
 TARGET_SUM = 1e4
@@ -96,7 +96,7 @@ def _add_cells(
     for cell in cells:
         stored = slice(indptr[rows[cell]], indptr[rows[cell] + 1])
         values, genes, out = data[stored], indices[stored], sums[pieces[cell]]
-        flags |= find_flaws(values)
+        flags |= validation_flags(values)
         total, n_detected = _total(values)
         per_cell[0, cell], per_cell[1, cell] = total, n_detected
         scaling = target / max(total, 1.0) if target else 1.0

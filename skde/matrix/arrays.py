@@ -8,6 +8,8 @@ from sklearn.utils import check_array
 
 from skde.matrix.values import out_of_range
 
+Compressed = tuple[np.ndarray, np.ndarray, np.ndarray]  # data, indices and pointers
+
 
 def is_dask(values: Any) -> bool:
     return hasattr(values, "__dask_graph__")
@@ -52,7 +54,7 @@ def frozen(array: np.ndarray) -> np.ndarray:
     return view
 
 
-def compressed_parts(matrix: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def compressed_parts(matrix: Any) -> Compressed:
     """Return a CSR or CSC matrix's data, indices and pointers, as kernels take them."""
     pointers = frozen(matrix.indptr.astype(np.int64, copy=False))
     return frozen(matrix.data), _unsigned(matrix.indices), pointers

@@ -48,14 +48,13 @@ def map_columns(
     chunks = [slice(*ends) for ends in pairwise([*cuts, len(source.genes)])]
 
     # Searching each row for all chunks at once reads it from memory once.
-    data, indices, indptr = source.parts
-    rows, edges = source.rows[order], np.append(source.genes[cuts], source.genes[-1] + 1)
-    offsets = np.empty((len(edges), len(rows)), np.uint32)
+    source = source._replace(rows=source.rows[order], depths=source.depths[order])
+    edges = np.append(source.genes[cuts], source.genes[-1] + 1)
+    offsets = np.empty((len(edges), len(order)), np.uint32)
     thread_map(
-        lambda part: _find_edges(indices, indptr, rows, part.start, part.stop, edges, offsets),
-        spans(len(rows), 8192),
+        lambda s: _find_edges(source, s.start, s.stop, edges, offsets), spans(len(order), 8192)
     )
-    reading = indptr[rows], order, source.depths[order], source.target
+    row_starts = source.parts[2][source.rows]
 
     def run(i: int) -> None:
         chunk = chunks[i]
@@ -64,7 +63,9 @@ def map_columns(
         cursors = np.full(edges[i + 1], own[-1], np.uint64)
         cursors[source.genes[chunk]] = own[:-1]
         cells, values = np.empty(own[-1] + 1, np.uint32), np.empty(own[-1] + 1)
-        _gather(data, indices, *reading, offsets[i], offsets[i + 1], cursors, cells, values)
+        _gather(
+            source, order, row_starts + offsets[i : i + 2], cursors, Columns(own, cells, values)
+        )
 
         def run_part(part: slice) -> None:
             genes = slice(chunk.start + part.start, chunk.start + part.stop)
@@ -81,15 +82,10 @@ def map_columns(
 
 @kernel
 def _find_edges(
-    indices: np.ndarray,
-    indptr: np.ndarray,
-    rows: np.ndarray,
-    first: int,
-    stop: int,
-    edges: np.ndarray,
-    offsets: np.ndarray,
+    source: SparseRows, first: int, stop: int, edges: np.ndarray, offsets: np.ndarray
 ) -> None:
     """Count the entries of each row that lie before each edge."""
+    (_, indices, indptr), rows = source.parts, source.rows
     for i in range(first, stop):
         genes = indices[indptr[rows[i]] : indptr[rows[i] + 1]]
         k = 0
@@ -103,26 +99,19 @@ def _find_edges(
 
 @kernel
 def _gather(
-    data: np.ndarray,
-    indices: np.ndarray,
-    row_starts: np.ndarray,
-    order: np.ndarray,
-    depths: np.ndarray,
-    target: float,
-    first: np.ndarray,
-    stop: np.ndarray,
-    cursors: np.ndarray,
-    cells: np.ndarray,
-    values: np.ndarray,
+    source: SparseRows, order: np.ndarray, bounds: np.ndarray, cursors: np.ndarray, out: Columns
 ) -> None:
+    """Copy each row's entries between its two ``bounds`` to where their genes' cursors point."""
+    (data, indices, _), _, depths, target, _, _ = source
+    first, stop, cells, values = bounds[0], bounds[1], out.cells, out.values
     spare = np.uint64(len(values) - 1)
     for i, cell in enumerate(order):
         # Reads jump from row to row and writes from gene to gene, so both ask for memory early.
         ahead, depth = min(i + 8, len(order) - 1), depths[i]
         for k in range(0, 64, 16):
-            prefetch(data, row_starts[ahead] + first[ahead] + k)
-            prefetch(indices, row_starts[ahead] + first[ahead] + k)
-        for k in range(np.uint64(row_starts[i] + first[i]), np.uint64(row_starts[i] + stop[i])):
+            prefetch(data, first[ahead] + k)
+            prefetch(indices, first[ahead] + k)
+        for k in range(np.uint64(first[i]), np.uint64(stop[i])):
             if data[k] != 0:
                 at = cursors[indices[k]]
                 prefetch(cells, at + np.uint64(16))

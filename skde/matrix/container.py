@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from skde.matrix.arrays import frozen, is_dask, is_in_memory, numeric
 from skde.matrix.tiles import Selection, compute, tiles
-from skde.matrix.values import complaint, find_flaws
+from skde.matrix.values import complaint, validation_flags
 from skde.validation.choices import listing, unknown
 
 
@@ -29,9 +29,9 @@ class Matrix:
     name: str = "X"
     other_layers: dict[str, Any] = field(default_factory=dict)
 
-    def check(self, flaws: int, scale: str) -> None:
-        """Raise if ``scale`` forbids the ``flaws`` that a pass over the values found."""
-        problem = complaint(flaws, scale)
+    def check(self, flags: int, scale: str) -> None:
+        """Raise if ``scale`` forbids the ``flags`` that a pass over the values found."""
+        problem = complaint(flags, scale)
         if problem is None:
             return
         counts = [name for name, layer in self.other_layers.items() if _holds_counts(layer)]
@@ -149,4 +149,4 @@ def _holds_counts(layer: Selection) -> bool:
     except (TypeError, ValueError):  # the hint must not hide the error that it goes with
         return False
     values = head.data if sp.issparse(head) else head.ravel()
-    return complaint(find_flaws(frozen(values.astype(np.float64))), "counts") is None
+    return complaint(validation_flags(frozen(values.astype(np.float64))), "counts") is None

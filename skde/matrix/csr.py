@@ -24,9 +24,9 @@ def as_csr(matrix: Matrix) -> Matrix:
     if not sp.issparse(values):
         return replace(matrix, values=_from_dense(values))
     # SciPy's own flag can be stale, and its conversions trust the indices.
-    flaws = _index_flaws(values)
-    matrix.check(flaws & BAD_INDEX, "log")
-    if flaws & _UNSORTED:
+    flags = _index_flags(values)
+    matrix.check(flags & BAD_INDEX, "log")
+    if flags & _UNSORTED:
         # Duplicates are about to be added up, which could overflow a narrow type.
         wide = values.data.astype(np.float64)
         values = type(values)((wide, values.indices.copy(), values.indptr.copy()), values.shape)
@@ -34,16 +34,16 @@ def as_csr(matrix: Matrix) -> Matrix:
     return replace(matrix, values=values.tocsr())
 
 
-def _index_flaws(values: Any) -> int:
+def _index_flags(values: Any) -> int:
     _, indices, indptr = compressed_parts(values)
     if indptr[0] < 0 or indptr[-1] > len(indices) or (np.diff(indptr) < 0).any():
         return BAD_INDEX
     n_lines, size = values.shape if values.format == "csr" else values.shape[::-1]
-    flaws = thread_map(
+    flags = thread_map(
         lambda lines: _check_lines(indices, indptr[lines.start : lines.stop + 1], size),
         spans(n_lines, _TASK_VALUES * n_lines // max(len(indices), 1)),
     )
-    return reduce(or_, flaws)
+    return reduce(or_, flags)
 
 
 def _from_dense(values: np.ndarray) -> Any:

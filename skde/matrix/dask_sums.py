@@ -11,7 +11,7 @@ from skde.parallel import spans
 
 _FAN_IN = 4  # a merge holds this many partial sums
 
-# The groups that a part of the matrix holds, their sums, and the flaws of its values.
+# The groups that a part of the matrix holds, their sums, and its validation flags.
 Partial = tuple[np.ndarray, np.ndarray, int]
 
 
@@ -33,25 +33,25 @@ def reduce_chunks(
             level = [dask.delayed(_merge)(*level[some]) for some in spans(len(level), _FAN_IN)]
         genes.append(tile.genes)
         roots += level
-    sums, flaws = np.zeros((n_groups, values.shape[1])), 0
+    sums, flags = np.zeros((n_groups, values.shape[1])), 0
     for at, (groups, own, found) in zip(genes, compute(*roots), strict=True):
         sums[np.ix_(groups, at)] = own
-        flaws |= found
-    return sums, flaws
+        flags |= found
+    return sums, flags
 
 
 def _sum_chunk(sum_rows: Callable, chunk: Any, codes: np.ndarray) -> Partial:
     groups = np.unique(codes[codes >= 0])
     own = np.where(codes < 0, -1, groups.searchsorted(codes))
-    sums, flaws = sum_rows(chunk, own, len(groups))
-    return groups, sums, flaws
+    sums, flags = sum_rows(chunk, own, len(groups))
+    return groups, sums, flags
 
 
 def _merge(*parts: Partial) -> Partial:
     groups = np.unique(np.concatenate([part[0] for part in parts]))
-    sums, flaws = np.zeros((len(groups), parts[0][1].shape[1])), 0
+    sums, flags = np.zeros((len(groups), parts[0][1].shape[1])), 0
     for own_groups, own, found in parts:
         for at, row in zip(groups.searchsorted(own_groups), own, strict=True):
             sums[at] += row
-        flaws |= found
-    return groups, sums, flaws
+        flags |= found
+    return groups, sums, flags

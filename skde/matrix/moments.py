@@ -1,6 +1,6 @@
 """Each group's mean and spread of log expression, from one pass over the non-zero values."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,11 +38,8 @@ class GroupMoments:
     def __init__(self, source: SparseRows, groups: np.ndarray, take_logs: bool) -> None:
         pieces = Pieces(groups)
         table = np.empty((pieces.count, 3, len(source.genes)))
-        reading = source.rows, source.depths, source.target, source.genes, take_logs
-        pieces.map(
-            lambda cells: _add_moments(*source.parts, *reading, cells, pieces.codes, table),
-            len(source.genes),
-        )
+        add = partial(_add_moments, source, take_logs, pieces.codes, table)
+        pieces.map(add, len(source.genes))
         for piece, group in pieces.extra:
             table[group] = Moments(*table[group]).merge(Moments(*table[piece]))
         self._table = table[: pieces.n_groups]
@@ -86,19 +83,10 @@ def _pool(table: np.ndarray) -> Moments:
 
 @kernel
 def _add_moments(
-    data: np.ndarray,
-    indices: np.ndarray,
-    indptr: np.ndarray,
-    rows: np.ndarray,
-    depths: np.ndarray,
-    target: float,
-    wanted: np.ndarray,
-    take_logs: bool,
-    cells: np.ndarray,
-    pieces: np.ndarray,
-    table: np.ndarray,
+    source: SparseRows, take_logs: bool, pieces: np.ndarray, table: np.ndarray, cells: np.ndarray
 ) -> None:
     """Fill the rows of ``table`` that ``cells`` belong to, by Welford's updates."""
+    (data, indices, indptr), rows, depths, target, wanted, _ = source
     last = wanted[-1]
     running = np.zeros((last + 1, 3))
     # A cell holds few distinct values, so a small hash table saves nearly all the logarithms.

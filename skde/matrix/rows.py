@@ -1,12 +1,11 @@
 """Normalised rows of a CSR matrix, read in place, and the tasks that threads share them in."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from skde.matrix.arrays import frozen
+from skde.matrix.arrays import Compressed, frozen
 from skde.matrix.sums import rows_by_group
 from skde.parallel import kernel, thread_map
 
@@ -14,8 +13,7 @@ PIECE_ROWS = 4096
 _TASK_VALUES = 20_000_000  # counting zeros
 
 
-@dataclass(frozen=True)
-class SparseRows:
+class SparseRows(NamedTuple):
     """Some rows and columns of a CSR matrix with sorted, unique indices.
 
     A normalised value is ``value / depth * target``. Dividing first keeps 1 of 1,000 and 3 of
@@ -31,7 +29,7 @@ class SparseRows:
         The columns to read, in rising order, and how many non-zero values each has in ``rows``.
     """
 
-    parts: tuple[np.ndarray, np.ndarray, np.ndarray]
+    parts: Compressed
     rows: np.ndarray
     depths: np.ndarray
     target: float
@@ -52,8 +50,8 @@ class SparseRows:
         if len(positions) == len(self.rows):
             return self
         rows = self.rows[positions]
-        detected = _count_detected(*self.parts, rows, self.genes[-1] + 1)[self.genes]
-        return replace(self, rows=rows, depths=self.depths[positions], detected=detected)
+        detected = _count_detected(self.parts, rows, self.genes[-1] + 1)[self.genes]
+        return self._replace(rows=rows, depths=self.depths[positions], detected=detected)
 
 
 class Pieces:
@@ -81,9 +79,8 @@ class Pieces:
 
 
 @kernel
-def _count_detected(
-    data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, rows: np.ndarray, n_genes: int
-) -> np.ndarray:
+def _count_detected(csr: Compressed, rows: np.ndarray, n_genes: int) -> np.ndarray:
+    data, indices, indptr = csr
     detected = np.zeros(n_genes, np.int64)
     for row in rows:
         values, genes = data[indptr[row] : indptr[row + 1]], indices[indptr[row] : indptr[row + 1]]

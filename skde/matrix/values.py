@@ -16,8 +16,8 @@ SCALES = tuple(_FORBIDDEN)
 
 
 @kernel
-def find_flaws(values: np.ndarray) -> int:
-    """Return the flags above that hold for any of a vector of values."""
+def validation_flags(values: np.ndarray) -> int:
+    """Return the validation flags above that hold for any of a vector of values."""
     not_finite = negative = fractional = False
     for i in range(values.size):  # free of branches, so that it runs in SIMD lanes
         value = np.float64(values[i])
@@ -36,19 +36,19 @@ def out_of_range(indices: np.ndarray, size: int) -> bool:
     return largest >= size
 
 
-def complaint(flaws: int, scale: str) -> str | None:
-    """Say what is wrong with values that have ``flaws``, if ``scale`` forbids any of them."""
-    flaws &= _FORBIDDEN[scale]
-    if flaws & BAD_INDEX:
+def complaint(flags: int, scale: str) -> str | None:
+    """Say what is wrong with values that have ``flags``, if ``scale`` forbids any of them."""
+    flags &= _FORBIDDEN[scale]
+    if flags & BAD_INDEX:
         return "is a damaged sparse matrix: an index lies outside its shape."
-    if flaws & NOT_FINITE:
+    if flags & NOT_FINITE:
         return f"contains NaN, infinity or a value beyond {LARGEST:g}."
-    if flaws & NEGATIVE:
+    if flags & NEGATIVE:
         return (
             f"contains negative values, which input_scale={scale!r} rules out. Negative values in "
             "data usually come from logs or scaling: pass raw counts, or set input_scale='log'."
         )
-    if flaws & FRACTIONAL:
+    if flags & FRACTIONAL:
         return (
             "contains values that are not whole numbers, so it does not hold raw counts. Pass raw "
             "counts, or set input_scale='normalized' or 'log'."

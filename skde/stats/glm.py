@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from skde.parallel import spans, thread_map
 from skde.stats import glm_kernels as kernels
-from skde.stats.glm_design import cholesky_pattern, null_design, sparse_rows, working_basis
+from skde.stats.glm_design import cholesky_pattern, null_design, to_csr, working_basis
 
 VANISHING = 1e-7
 _BLOCK_VALUES = 32_000  # keeps a block's arrays in cache
@@ -41,7 +41,7 @@ class NegativeBinomialModel:
     def __init__(self, design: np.ndarray, floor: float = VANISHING) -> None:
         self.df, self.floor = design.shape[0] - design.shape[1], floor
         self._basis, self._change = working_basis(design)
-        self._rows, self._pattern = sparse_rows(self._basis), cholesky_pattern(self._basis)
+        self._rows, self._pattern = to_csr(self._basis), cholesky_pattern(self._basis)
         self.is_one_way = np.array_equal(self._rows.values, np.ones(len(design))) and (
             len(self._pattern.columns) == design.shape[1]
         )
@@ -52,8 +52,8 @@ class NegativeBinomialModel:
         def fit_block(counts: np.ndarray, dispersions: np.ndarray) -> tuple[np.ndarray, ...]:
             coefficients = self._start(counts, depths)
             moves = self._maximize(counts, offsets, dispersions, coefficients, _TOLERANCE)
-            means, deviance = self._means(coefficients, offsets), np.zeros(len(moves))
-            kernels.deviance(counts, means, dispersions, deviance)
+            means = self._means(coefficients, offsets)
+            deviance = kernels.deviance(counts, means, dispersions)
             return coefficients, means, np.maximum(deviance, 0), moves <= _TOLERANCE
 
         offsets = np.log(depths)
@@ -87,15 +87,16 @@ class NegativeBinomialModel:
 
     def effects(self, fit: GLMFit, weights: np.ndarray) -> np.ndarray:
         """Return a contrast on the natural log scale; of several, each gene's largest."""
-        effects = _product(sparse_rows(self._own(weights)), fit.coefficients)
+        effects = _product(to_csr(self._own(weights)), fit.coefficients)
         return np.take_along_axis(effects, abs(effects).argmax(axis=0)[None], axis=0)[0]
 
     def errors(self, fit: GLMFit, dispersions: ArrayLike, weights: np.ndarray) -> np.ndarray:
         """Return the standard error of each row of ``weights``, contrasts by genes."""
-        vectors = sparse_rows(self._own(weights))
+        vectors = to_csr(self._own(weights))
 
         def block(means: np.ndarray, dispersions: np.ndarray) -> tuple[np.ndarray]:
-            return (self._inverse_forms(vectors, self._weights(means, dispersions)),)
+            factor = self._factor(kernels.fisher_weights(means, dispersions, self.floor))
+            return (kernels.inverse_forms(vectors, self._pattern, factor),)
 
         return np.sqrt(_by_block(block, fit.means, dispersions)[0])
 
@@ -103,8 +104,10 @@ class NegativeBinomialModel:
         """Return the diagonal of each gene's hat matrix, rows by genes."""
 
         def block(means: np.ndarray, dispersions: np.ndarray) -> tuple[np.ndarray]:
-            weights = self._weights(means, dispersions)
-            return (weights * self._inverse_forms(self._rows, weights),)
+            weights = kernels.fisher_weights(means, dispersions, self.floor)
+            return (
+                weights * kernels.inverse_forms(self._rows, self._pattern, self._factor(weights)),
+            )
 
         return _by_block(block, means, dispersions)[0]
 
@@ -152,8 +155,8 @@ class NegativeBinomialModel:
         return _product(self._averaging, values) if self.is_one_way else self._inverse @ values
 
     @cached_property
-    def _averaging(self) -> kernels.Rows:
-        return sparse_rows(self._basis.T / self._basis.sum(axis=0)[:, None])
+    def _averaging(self) -> kernels.CSR:
+        return to_csr(self._basis.T / self._basis.sum(axis=0)[:, None])
 
     @cached_property
     def _inverse(self) -> np.ndarray:
@@ -190,42 +193,27 @@ class NegativeBinomialModel:
         kernels.to_means(means, offsets)
         return means
 
-    def _weights(self, means: np.ndarray, dispersions: np.ndarray) -> np.ndarray:
-        weights = np.empty(means.shape)
-        kernels.fisher_weights(means, dispersions, self.floor, weights)
-        return weights
-
     def _factor(self, weights: np.ndarray) -> np.ndarray:
         factor = np.empty((len(self._pattern.columns), weights.shape[1]))
         kernels.factorize(self._rows, self._pattern, weights, factor)
         return factor
 
-    def _inverse_forms(self, vectors: kernels.Rows, weights: np.ndarray) -> np.ndarray:
-        out = np.zeros((len(vectors.starts) - 1, weights.shape[1]))
-        kernels.inverse_forms(vectors, self._pattern, self._factor(weights), out)
-        return out
-
     def _adjusted(self, counts: np.ndarray, means: np.ndarray, dispersion: float) -> np.ndarray:
         """Return the log likelihood less half the log determinant of the information."""
-        factor = self._factor(self._weights(means, np.full(means.shape[1], dispersion)))
-        total = np.log(factor[self._pattern.starts[:-1]]).sum(axis=0)
+        weights = kernels.fisher_weights(means, np.full(means.shape[1], dispersion), self.floor)
+        total = np.log(self._factor(weights)[self._pattern.starts[:-1]]).sum(axis=0)
         kernels.log_likelihood(counts, means, dispersion, total)
         return total
 
 
-def _product(matrix: kernels.Rows, values: np.ndarray) -> np.ndarray:
+def _product(matrix: kernels.CSR, values: np.ndarray) -> np.ndarray:
     out = np.empty((len(matrix.starts) - 1, values.shape[1]))
     kernels.multiply(matrix, np.ascontiguousarray(values, float), out)
     return out
 
 
 def _deviance(counts: np.ndarray, means: np.ndarray, dispersions: ArrayLike) -> np.ndarray:
-    def block(counts: np.ndarray, means: np.ndarray, dispersions: np.ndarray) -> tuple[np.ndarray]:
-        total = np.zeros(len(dispersions))
-        kernels.deviance(counts, means, dispersions, total)
-        return (total,)
-
-    return _by_block(block, counts, means, dispersions)[0]
+    return _by_block(lambda *block: [kernels.deviance(*block)], counts, means, dispersions)[0]
 
 
 def _by_block(

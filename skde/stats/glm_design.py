@@ -2,14 +2,8 @@
 
 import numpy as np
 
-from skde.stats.glm_kernels import Pattern, Rows
-from skde.stats.linear import disjoint_columns
-
-
-def design_cells(design: np.ndarray) -> np.ndarray:
-    """Number the distinct rows of a design, in order of appearance."""
-    numbers: dict[bytes, int] = {}
-    return np.array([numbers.setdefault(row.tobytes(), len(numbers)) for row in design + 0.0])
+from skde.stats.glm_kernels import CSR, Sparsity
+from skde.stats.linear import disjoint_columns, distinct_rows
 
 
 def working_basis(design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -19,10 +13,9 @@ def working_basis(design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     where they cause no fill, and the intercept and covariates are made orthogonal.
     """
     n_rows, n_columns = design.shape
-    cells = design_cells(design)
-    if cells.max() + 1 == n_columns:
-        leaders = np.unique(cells, return_index=True)[1]
-        return np.eye(n_columns)[cells], np.linalg.inv(design[leaders])
+    groups, first = distinct_rows(design)
+    if len(first) == n_columns:
+        return np.eye(n_columns)[groups], np.linalg.inv(design[first])
     used = np.count_nonzero(design, axis=0)
     change = np.diag(1 / abs(design).max(axis=0))
     dense = np.flatnonzero(used > 0.75 * n_rows)
@@ -49,14 +42,14 @@ def null_design(design: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return design[:, free]
 
 
-def sparse_rows(matrix: np.ndarray) -> Rows:
+def to_csr(matrix: np.ndarray) -> CSR:
     """Return a matrix as the kernels take it."""
     rows, columns = np.nonzero(matrix)
     starts = rows.searchsorted(np.arange(len(matrix) + 1))
-    return Rows(starts, np.ascontiguousarray(columns), matrix[rows, columns])
+    return CSR(starts, np.ascontiguousarray(columns), matrix[rows, columns])
 
 
-def cholesky_pattern(design: np.ndarray) -> Pattern:
+def cholesky_pattern(design: np.ndarray) -> Sparsity:
     """Find the entries of the Cholesky factor of X'WX that any weights can make non-zero."""
     used = (design != 0).astype(np.float32)
     filled = np.triu(used.T @ used > 0)
@@ -64,5 +57,5 @@ def cholesky_pattern(design: np.ndarray) -> Pattern:
         later = a + 1 + np.flatnonzero(row[a + 1 :])
         if later.size:  # the first of them inherits the rest, and passes them on in its turn
             filled[later[0], later] = True
-    starts, columns, _ = sparse_rows(filled)
-    return Pattern(starts, columns, np.cumsum(filled).reshape(filled.shape) - 1)
+    starts, columns, _ = to_csr(filled)
+    return Sparsity(starts, columns, np.cumsum(filled).reshape(filled.shape) - 1)

@@ -22,7 +22,7 @@ _SMALLEST_PIVOT = 1e-10
 _fused = kernel(fastmath={"contract"})
 
 
-class Rows(NamedTuple):
+class CSR(NamedTuple):
     """A sparse matrix by rows, with the columns of each in order."""
 
     starts: np.ndarray
@@ -30,7 +30,7 @@ class Rows(NamedTuple):
     values: np.ndarray
 
 
-class Pattern(NamedTuple):
+class Sparsity(NamedTuple):
     """The entries of the upper Cholesky factor by rows, and the place of each (row, column)."""
 
     starts: np.ndarray
@@ -39,7 +39,7 @@ class Pattern(NamedTuple):
 
 
 @_fused
-def multiply(design: Rows, coefficients: np.ndarray, out: np.ndarray) -> None:
+def multiply(design: CSR, coefficients: np.ndarray, out: np.ndarray) -> None:
     """Set ``out`` to the design times the coefficients."""
     starts, columns, values = design
     width = out.shape[1]
@@ -53,7 +53,7 @@ def multiply(design: Rows, coefficients: np.ndarray, out: np.ndarray) -> None:
 
 
 @_fused
-def factorize(design: Rows, pattern: Pattern, weights: np.ndarray, factor: np.ndarray) -> None:
+def factorize(design: CSR, pattern: Sparsity, weights: np.ndarray, factor: np.ndarray) -> None:
     """Set ``factor`` to the Cholesky factor of X'WX, with its diagonal inverted."""
     starts, columns, values = design
     first, later, places = pattern
@@ -81,7 +81,7 @@ def factorize(design: Rows, pattern: Pattern, weights: np.ndarray, factor: np.nd
 
 
 @_fused
-def _eliminate(pattern: Pattern, factor: np.ndarray, vector: np.ndarray, a: int) -> None:
+def _eliminate(pattern: Sparsity, factor: np.ndarray, vector: np.ndarray, a: int) -> None:
     """Take forward substitution through entry ``a``."""
     first, later, _ = pattern
     pivot, width = first[a], factor.shape[1]
@@ -95,7 +95,7 @@ def _eliminate(pattern: Pattern, factor: np.ndarray, vector: np.ndarray, a: int)
 
 @_fused
 def _solve(
-    design: Rows, pattern: Pattern, factor: np.ndarray, scores: np.ndarray, step: np.ndarray
+    design: CSR, pattern: Sparsity, factor: np.ndarray, scores: np.ndarray, step: np.ndarray
 ) -> None:
     """Set ``step`` to the inverse of X'WX times X' ``scores``."""
     starts, columns, values = design
@@ -122,11 +122,12 @@ def _solve(
 
 
 @_fused
-def inverse_forms(vectors: Rows, pattern: Pattern, factor: np.ndarray, out: np.ndarray) -> None:
-    """Add v' inverse(X'WX) v to ``out``, for each row v of ``vectors``."""
+def inverse_forms(vectors: CSR, pattern: Sparsity, factor: np.ndarray) -> np.ndarray:
+    """Return v' inverse(X'WX) v for each row v of ``vectors``."""
     starts, columns, values = vectors
     first, later, places = pattern
-    width = out.shape[1]
+    width = factor.shape[1]
+    out = np.zeros((len(starts) - 1, width))
     vector, reached = np.zeros((len(places), width)), np.zeros(len(places))
     for i in range(len(out)):
         for entry in range(starts[i], starts[i + 1]):
@@ -143,6 +144,7 @@ def inverse_forms(vectors: Rows, pattern: Pattern, factor: np.ndarray, out: np.n
                 for g in range(width):
                     out[i, g] += vector[a, g] ** 2
                     vector[a, g] = 0.0
+    return out
 
 
 @_fused
@@ -173,8 +175,8 @@ def _derivatives(
 
 @_fused
 def newton(
-    design: Rows,
-    pattern: Pattern,
+    design: CSR,
+    pattern: Sparsity,
     counts: np.ndarray,
     offsets: np.ndarray,
     dispersions: np.ndarray,
@@ -229,14 +231,14 @@ def to_means(predictors: np.ndarray, offsets: np.ndarray) -> None:
 
 
 @_fused
-def fisher_weights(
-    means: np.ndarray, dispersions: np.ndarray, floor: float, out: np.ndarray
-) -> None:
-    """Set ``out`` to each observation's expected information about its log mean."""
+def fisher_weights(means: np.ndarray, dispersions: np.ndarray, floor: float) -> np.ndarray:
+    """Return each observation's expected information about its log mean."""
+    out = np.empty(means.shape)
     for i in range(len(means)):
         for g in range(means.shape[1]):
             mean = max(means[i, g], floor)
             out[i, g] = mean / (1 + dispersions[g] * mean)
+    return out
 
 
 @_fused
@@ -254,12 +256,12 @@ def log_likelihood(
 
 
 @_fused
-def deviance(
-    counts: np.ndarray, means: np.ndarray, dispersions: np.ndarray, out: np.ndarray
-) -> None:
-    """Add each gene's deviance to ``out``."""
+def deviance(counts: np.ndarray, means: np.ndarray, dispersions: np.ndarray) -> np.ndarray:
+    """Return each gene's deviance."""
+    out = np.zeros(len(dispersions))
     for i in range(len(counts)):
         for g in range(len(out)):
             count, mean, size = counts[i, g], means[i, g], 1 / dispersions[g]
             own = count * log(max(count, 1e-10) / mean)
             out[g] += 2 * (own - (count + size) * log((count + size) / (mean + size)))
+    return out

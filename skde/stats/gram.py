@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skde.parallel import kernel
+from skde.stats.linear import distinct_rows
 
 _ALIASED = 1e-11  # of a column's sum of squares, left once the earlier columns are taken out
 
@@ -24,12 +25,9 @@ class Patterns(NamedTuple):
         # With the sparsest columns as the leading keys, each donor's rows lie together, and the
         # kernels skip the rest of that donor's column.
         keys = np.argsort(-np.count_nonzero(matrix, axis=0), kind="stable")
-        order = np.lexsort(matrix.T[keys])
-        ordered = matrix[order]
-        is_new = np.append(True, (ordered[1:] != ordered[:-1]).any(axis=1))
-        codes = np.empty(len(matrix), np.int64)
-        codes[order] = np.cumsum(is_new) - 1
-        design = np.ascontiguousarray(ordered[is_new].T, float)
+        codes, first = distinct_rows(matrix)
+        order = np.lexsort(matrix[first].T[keys])
+        design, codes = np.ascontiguousarray(matrix[first[order]].T, float), order.argsort()[codes]
         return cls(design, codes, np.bincount(codes).astype(float))
 
 

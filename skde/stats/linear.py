@@ -56,6 +56,21 @@ def summarise_contrast(effects: np.ndarray, covariance: np.ndarray) -> np.ndarra
     return np.array([effects[genes, largest], np.sqrt(covariance[genes, largest, largest]), square])
 
 
+def weighted_least_squares(design: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the coefficients of a few columns, of any rank, under one weight for each row."""
+    weighted = design.T * weights
+    return np.linalg.lstsq(weighted @ design, weighted @ y)[0]
+
+
+def distinct_rows(design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Number the distinct rows in order of appearance; also return where each first appears."""
+    rows = np.add(design, 0.0, order="C", dtype=float)  # adding zero makes -0.0 equal to 0.0
+    numbers: dict[bytes, int] = {}
+    keys = rows.view(f"V{8 * rows.shape[1]}").ravel().tolist()
+    codes = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+    return codes, np.unique(codes, return_index=True)[1]
+
+
 def disjoint_columns(design: np.ndarray) -> np.ndarray:
     """Mark many columns of which no row uses two, such as those of the donors in a paired design.
 

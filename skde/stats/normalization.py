@@ -1,4 +1,4 @@
-"""Sequencing depth: TMM factors (Robinson and Oshlack 2010), size factors and log counts."""
+"""Sequencing depth: TMM factors (Robinson and Oshlack 2010) and log counts."""
 
 import numpy as np
 
@@ -59,23 +59,6 @@ def _untrimmed(values: np.ndarray, trim: float) -> np.ndarray:
     rank = (first + last + 1) / 2
     above = values >= low if rank[0] >= cut + 1 else values > low
     return above & (values <= high if rank[1] <= len(values) - cut else values < high)
-
-
-def median_of_ratios(counts: np.ndarray, positive_counts: bool = False) -> np.ndarray:
-    """Return each row's median ratio to the genes' geometric means (Anders and Huber 2010).
-
-    Only genes without a zero take part, and there must be one. With ``positive_counts`` all do: a
-    zero counts as one in the geometric mean and is left out of the median.
-    """
-    if not positive_counts:
-        logs = np.log(counts.compress(counts.all(axis=0), axis=1))
-        return np.exp(np.median(logs - logs.mean(axis=0), axis=1))
-    logs = np.log(np.maximum(counts, 1))
-    logs -= logs.mean(axis=0)
-    rows = zip(logs, counts > 0, strict=True)
-    medians = np.array([np.median(row[seen]) if seen.any() else np.nan for row, seen in rows])
-    medians = np.fmax(medians, np.nanmin(medians))  # an empty row is as shallow as any
-    return np.exp(medians - medians.mean())
 
 
 def add_prior_count(

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.interpolate import CubicHermiteSpline, CubicSpline
 
 from skde.parallel import kernel
+from skde.stats.linear import weighted_least_squares
 
 
 def natural_spline_basis(x: np.ndarray, df: int, within: np.ndarray | None = None) -> np.ndarray:
@@ -97,8 +98,7 @@ def local_regression(
         if not shares.any():
             shares = weights * (distances <= bandwidth)
         powers = np.vander(x - vertex, degree + 1, increasing=True)
-        weighted = powers.T * shares
-        fits[vertex] = np.linalg.lstsq(weighted @ powers, weighted @ y)[0]
+        fits[vertex] = weighted_least_squares(powers, y, shares)
         return bandwidth
 
     def halve(left: float, right: float, left_bandwidth: float, right_bandwidth: float) -> None:
@@ -128,11 +128,11 @@ def lowess(x: np.ndarray, y: np.ndarray, span: float) -> tuple[np.ndarray, np.nd
     midpoints = (x[: len(x) - size] + x[size:]) / 2
     left = midpoints.searchsorted(knots)
     radii = np.maximum(knots - x[left], x[left + size - 1] - knots)
-    starts, stops = x.searchsorted(knots - radii), x.searchsorted(knots + radii, "right")
+    windows = radii, x.searchsorted(knots - radii), x.searchsorted(knots + radii, "right")
     robustness = np.ones(len(x))
     heights = y[x.searchsorted(knots)]
     for _ in range(4):
-        _local_lines(x, y, robustness, knots, radii, starts, stops, heights)
+        _local_lines(x, y, robustness, knots, windows, heights)
         errors = abs(y - np.interp(x, knots, heights))
         scale = 6 * np.median(errors)
         if scale <= 1e-7 * errors.mean():
@@ -156,11 +156,10 @@ def _local_lines(
     y: np.ndarray,
     robustness: np.ndarray,
     knots: np.ndarray,
-    radii: np.ndarray,
-    starts: np.ndarray,
-    stops: np.ndarray,
+    windows: tuple,
     heights: np.ndarray,
 ) -> None:
+    radii, starts, stops = windows
     for k in range(len(knots)):
         near = slice(starts[k], stops[k])
         xs, ys, trust = x[near], y[near], robustness[near]

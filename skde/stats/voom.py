@@ -37,31 +37,23 @@ def trend_weights(
     if len(knots) < 2:
         return np.full(response.shape, root_sd[0] ** -4)
     fitted, weights = np.ascontiguousarray(fitted, float), np.empty(response.shape)
-    slopes = np.diff(root_sd) / np.diff(knots)
+    trend = knots, root_sd, np.diff(root_sd) / np.diff(knots)
     # Start a bucket early, so that rounding cannot put a value before its bucket's interval.
     edges = knots[0] + (knots[-1] - knots[0]) / _BUCKETS * np.arange(-1, _BUCKETS)
     intervals = knots[1:-1].searchsorted(edges)
-
-    def weigh(rows: slice) -> None:
-        _precisions(
-            fitted[rows], log_depths[rows], knots, root_sd, slopes, intervals, weights[rows]
-        )
-
-    thread_map(weigh, spans(len(fitted), 500_000 // fitted.shape[1]))
+    thread_map(
+        lambda rows: _precisions(fitted[rows], log_depths[rows], trend, intervals, weights[rows]),
+        spans(len(fitted), 500_000 // fitted.shape[1]),
+    )
     return weights
 
 
 @kernel
 def _precisions(
-    fitted: np.ndarray,
-    log_depths: np.ndarray,
-    knots: np.ndarray,
-    heights: np.ndarray,
-    slopes: np.ndarray,
-    intervals: np.ndarray,
-    out: np.ndarray,
+    fitted: np.ndarray, log_depths: np.ndarray, trend: tuple, intervals: np.ndarray, out: np.ndarray
 ) -> None:
     """Interpolate the trend, to the power -4. A table of buckets spares a search of the knots."""
+    knots, heights, slopes = trend
     low, high = knots[0], knots[-1]
     per_bucket = _BUCKETS / (high - low)
     for i in range(len(fitted)):

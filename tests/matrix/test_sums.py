@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from skde.matrix import sums, tiles
 from skde.matrix.arrays import numeric
 from skde.matrix.sums import rows_by_group, sum_rows
-from skde.matrix.values import BAD_INDEX, FRACTIONAL, NEGATIVE, NOT_FINITE, find_flaws
+from skde.matrix.values import BAD_INDEX, FRACTIONAL, NEGATIVE, NOT_FINITE, validation_flags
 from skde.parallel import threads
 
 STORAGES = [np.ascontiguousarray, np.asfortranarray, sp.csr_matrix, sp.csc_array, sp.coo_array]
@@ -38,9 +38,9 @@ def test_fractions_sum_to_the_last_bit_in_every_storage(store, n_jobs):
     dense, codes = draw(float)
     dense *= np.random.default_rng(1).random(dense.shape)
     with threads(n_jobs):
-        found, flaws = sum_rows(numeric(store(dense)), codes, 7)
+        found, flags = sum_rows(numeric(store(dense)), codes, 7)
     np.testing.assert_array_equal(found, slow_sums(dense, codes, 7))
-    assert flaws == FRACTIONAL
+    assert flags == FRACTIONAL
 
 
 @pytest.mark.parametrize("dtype", [bool, np.uint8, np.int64, np.float16, ">f4"])
@@ -61,36 +61,36 @@ def test_float32_sums_stay_exact_past_2_to_the_24(store):
 def test_unsorted_and_duplicate_indices_and_stored_zeros(kind, index):
     parts = np.float32([1, 2, 3, 0, 5]), index([2, 0, 2, 1, 0]), index([0, 3, 3, 5])
     matrix, codes = kind(parts, (3, 3)), np.array([0, 1, 0])
-    found, flaws = sum_rows(numeric(matrix), codes, 2)
-    assert (matrix.indices.tolist(), flaws) == ([2, 0, 2, 1, 0], 0)
+    found, flags = sum_rows(numeric(matrix), codes, 2)
+    assert (matrix.indices.tolist(), flags) == ([2, 0, 2, 1, 0], 0)
     np.testing.assert_array_equal(found, slow_sums(matrix.toarray(), codes, 2))
 
 
 @pytest.mark.parametrize("store", STORAGES)
 @pytest.mark.parametrize(
-    ("value", "flaw"), [(-1, NEGATIVE), (0.5, FRACTIONAL), (np.inf, NOT_FINITE)]
+    ("value", "flag"), [(-1, NEGATIVE), (0.5, FRACTIONAL), (np.inf, NOT_FINITE)]
 )
-def test_only_the_rows_that_are_summed_are_judged(store, value, flaw):
+def test_only_the_rows_that_are_summed_are_judged(store, value, flag):
     dense, codes = draw()
     dense[np.flatnonzero(codes < 0)[0], 3] = value
     assert sum_rows(numeric(store(dense)), codes, 6)[1] == 0
     dense[np.flatnonzero(codes >= 0)[-1], 22] = value
-    assert sum_rows(numeric(store(dense)), codes, 6)[1] == flaw
+    assert sum_rows(numeric(store(dense)), codes, 6)[1] == flag
 
 
 @pytest.mark.parametrize("kind", [sp.csr_array, sp.csc_array])
 @pytest.mark.parametrize("index", [-1, 90, 2**31 - 1])
-def test_an_index_outside_the_shape_is_a_flaw(kind, index):
+def test_an_index_outside_the_shape_is_flagged(kind, index):
     matrix = kind(draw()[0])
     matrix.indices[40] = index
     assert sum_rows(matrix, np.zeros(90, int), 1)[1] & BAD_INDEX
 
 
-def test_find_flaws_sees_every_position():
+def test_validation_flags_sees_every_position():
     for at in range(37):  # past the SIMD lanes, into the remainder
         values = np.ones(37, np.float32)
         values[at] = np.nan
-        assert find_flaws(values) & NOT_FINITE
+        assert validation_flags(values) & NOT_FINITE
 
 
 def test_tasks_cover_each_row_once_and_never_share_a_group():

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import threading
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -181,6 +182,30 @@ def test_the_key_covers_a_users_code_and_is_the_same_in_another_process():
     _library.cache_clear()  # the checkout may have been edited since an earlier test read it
     command = [sys.executable, "-c", USER_CODE + "print(key)"]
     assert subprocess.check_output(command, text=True).strip() == key(USER_CODE)
+
+
+def test_the_key_covers_modules_that_a_function_imports_as_it_runs(tmp_path, monkeypatch):
+    def scenario():
+        from my_scenarios import draw
+
+        return draw()
+
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "my_scenarios.py").write_text("from my_sizes import draw")
+    keys = []
+    for size in (1, 2, 1):
+        (tmp_path / "my_sizes.py").write_text(f"def draw(): return {size}")
+        keys.append(fingerprint(scenario))
+    assert keys[0] == keys[2] != keys[1]
+
+
+def test_the_key_takes_closures_cycles_and_locks():
+    def scenario(size):
+        settings = {"size": size, "lock": threading.Lock()}
+        settings["self"] = settings
+        return lambda: settings
+
+    assert fingerprint(scenario(1)) == fingerprint(scenario(1)) != fingerprint(scenario(2))
 
 
 @pytest.mark.parametrize("name", SCENARIOS)

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from skde.stats import linear
-from skde.stats.linear import LinearModel, disjoint_columns
+from skde.stats.linear import LinearModel, disjoint_columns, distinct_rows
 from tests.stats.designs import DESIGNS, contrasts
 
 
@@ -41,3 +41,8 @@ def test_joint_z_is_the_analysis_of_variance():
 
 def test_disjoint_columns_are_the_donors():
     assert np.flatnonzero(disjoint_columns(DESIGNS["paired"])).tolist() == [1, 2, 3, 4, 5]
+
+
+def test_distinct_rows_are_numbered_as_they_appear():
+    design = np.asfortranarray([[1, 2.0], [1, 0.0], [1, 2.0], [1, -0.0], [0, 0.0]])
+    assert [part.tolist() for part in distinct_rows(design)] == [[0, 1, 0, 1, 2], [0, 1, 4]]

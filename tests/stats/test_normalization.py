@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from skde.stats.normalization import log_cpm, median_of_ratios, tmm_factors
+from skde.stats.normalization import log_cpm, tmm_factors
 
 
 def make_counts(level):
@@ -47,27 +47,6 @@ def test_tmm_sees_through_a_few_dominant_genes():
 
 def test_tmm_of_rows_that_share_no_gene_is_one():
     assert_allclose(tmm_factors(np.eye(3), np.ones(3)), 1)
-
-
-def test_median_of_ratios_equals_the_definition():
-    counts = make_counts(2)
-    full = counts[:, (counts > 0).all(axis=0)]
-    expected = np.exp(np.median(np.log(full / stats.gmean(full)), axis=1))
-    assert_allclose(median_of_ratios(counts), expected)
-
-
-def test_positive_counts_equal_the_definition():
-    counts = make_counts(0)
-    typical = np.array([column[column > 0].prod() ** (1 / 7) for column in counts.T])
-    expected = np.exp([np.median(np.log((row / typical)[row > 0])) for row in counts])
-    assert_allclose(median_of_ratios(counts, True), expected / stats.gmean(expected))
-
-
-def test_an_empty_row_gets_the_smallest_size_factor():
-    counts = make_counts(2)
-    counts[3] = 0
-    factors = median_of_ratios(counts, True)
-    assert factors[3] == factors.min() > 0
 
 
 def test_log_cpm_of_zero_does_not_depend_on_depth():

@@ -1,7 +1,6 @@
 """Join counts to their metadata, giving an AnnData whose rows are samples or cells."""
 
 import re
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from scipy import sparse
 from skde.io.counts.count_table import CountTable
 from skde.io.counts.metadata import Metadata
 from skde.io.parsing.names import LABELS, clean, cleaned, fold, unique_genes
-from skde.io.parsing.source import FileError
+from skde.io.parsing.source import FileError, warn
 from skde.validation.choices import listing
 
 MOST_UNNAMED_SAMPLES = 1000
@@ -51,10 +50,7 @@ def from_table(
         values, names, genes = table.values, table.rows, table.columns
         obs, var = _own_labels(path, table, columns), pd.DataFrame(index=genes)
     if len(table.annotations.columns):
-        warnings.warn(
-            f"{path.name}: read {listing(table.annotations)} as annotation, not as counts.",
-            stacklevel=2,
-        )
+        warn(path.name, f"read {listing(table.annotations)} as annotation, not as counts.")
     if metadata is not None and match is not None:
         obs = _merge(metadata.source, obs, _alias(metadata.labels(match, names), columns))
         if not (keep := match.rows >= 0).all():
@@ -114,7 +110,7 @@ def _merge(source: str, obs: pd.DataFrame, labels: pd.DataFrame) -> pd.DataFrame
         labels["condition"] = labels["group"]  # RankCompV3.jl's and edgeR's name for it.
     shared = [name for name in labels if name in obs]
     if changed := [name for name in shared if not cleaned(obs[name]).equals(cleaned(labels[name]))]:
-        warnings.warn(f"{source}: replaced the counts' own {listing(changed)}.", stacklevel=2)
+        warn(source, f"replaced the counts' own {listing(changed)}.")
     return pd.concat([obs.drop(columns=shared), labels], axis=1)
 
 

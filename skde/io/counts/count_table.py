@@ -11,7 +11,7 @@ import pandas as pd
 
 from skde.io.parsing.names import FOLDED_LABELS, cleaned, fold
 from skde.io.parsing.numbers import MISSING, decimal_mark, is_number, to_numbers
-from skde.io.parsing.source import FileError
+from skde.io.parsing.source import FileError, warn
 from skde.io.parsing.table import Table
 from skde.validation.choices import listing, position
 
@@ -65,10 +65,10 @@ def read_count_table(
     ids = choose_ids(path, header, peek, text, id_column)
     numeric = sorted(set(range(len(header))) - {ids, *text})
     if numeric and not is_annotation(header[ids]) and all(is_number(header[i]) for i in numeric):
-        warnings.warn(
-            f"{path.name}: the first row ({listing(header, 4)}) is read as the header, but looks "
+        warn(
+            path.name,
+            f"the first row ({listing(header, 4)}) is read as the header, but looks "
             "like counts. Add a row of sample names if it is.",
-            stacklevel=2,
         )
     sample = cells[:, numeric].ravel()[:_SAMPLED_CELLS]
     decimal = decimal or decimal_mark(path, sample, counts=True)
@@ -171,7 +171,7 @@ def assemble(
     columns = pd.Index(header, dtype=object).delete(texts.columns)
     if (empty := pd.isna(values).all(axis=0)).any():
         names = listing(columns[empty])
-        warnings.warn(f"{path.name}: dropped the empty columns {names}.", stacklevel=2)
+        warn(path.name, f"dropped the empty columns {names}.")
         values, columns = values[:, ~empty], columns[~empty]
     if not len(columns):
         raise FileError(path, f"has no column of numbers among {listing(header)}.")
@@ -183,10 +183,10 @@ def assemble(
     blank = pd.isna(values).all(axis=1)
     drop = blank | np.array([not name or bool(_SUMMARY.fullmatch(name)) for name in rows], bool)
     if (lost := drop & ~(blank & (rows == ""))).any():
-        warnings.warn(
-            f"{path.name}: dropped {lost.sum():,} rows that are totals, unnamed or empty: "
+        warn(
+            path.name,
+            f"dropped {lost.sum():,} rows that are totals, unnamed or empty: "
             f"{listing(rows[lost])}.",
-            stacklevel=2,
         )
     if drop.any():
         values, rows, notes = values[~drop], rows[~drop], notes[~drop]

@@ -1,7 +1,6 @@
 """Read a table of labels, and match its rows to samples or cells by name."""
 
 import re
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from unicodedata import normalize
@@ -12,7 +11,7 @@ import pandas as pd
 from skde.io.counts.r import SUFFIXES, read_r_frame
 from skde.io.parsing.names import FOLDED_LABELS, clean, cleaned, fold
 from skde.io.parsing.numbers import MISSING, decimal_mark, is_number, to_numbers
-from skde.io.parsing.source import FileError, FilePath, reading, suffix
+from skde.io.parsing.source import FileError, FilePath, reading, suffix, warn
 from skde.io.parsing.table import Row, Table
 from skde.validation.choices import listing
 
@@ -152,7 +151,10 @@ class Metadata:
         keys = pd.Index([normalize("NFKC", level).casefold().rstrip(".") for level in levels])
         if keys.has_duplicates:
             alike = np.array(levels)[keys.duplicated(keep=False)]
-            self._warn(f"{name!r} has labels that look alike but stay apart: {listing(alike)}.")
+            warn(
+                self.source,
+                f"{name!r} has labels that look alike but stay apart: {listing(alike)}.",
+            )
         return pd.Categorical(cells.where(cells.isin(levels)), categories=sorted(levels))
 
     def _numbers(self, name: str, cells: pd.Series, levels: list[str]) -> np.ndarray | None:
@@ -162,27 +164,28 @@ class Metadata:
         if not words:
             return to_numbers(cells, self.decimal or decimal_mark(self.source, levels))
         if len(words) < len(levels) / 2:
-            self._warn(f"{name!r} is read as labels, not numbers, as it has {listing(words)}.")
+            warn(
+                self.source, f"{name!r} is read as labels, not numbers, as it has {listing(words)}."
+            )
         return None
 
     def _report(self, match: Match, names: pd.Index, ids: pd.Index, used: np.ndarray) -> None:
         if match.respelled.any():
             first = match.respelled.argmax()
-            self._warn(
+            warn(
+                self.source,
                 f"{names[match.respelled].nunique():,} names match only apart from letter case, "
                 f"punctuation or file paths, such as {names[first]!r} and "
-                f"{ids[match.rows[first]]!r}."
+                f"{ids[match.rows[first]]!r}.",
             )
         if len(missing := names[match.rows < 0].unique()):
-            self._warn(
+            warn(
+                self.source,
                 f"has no row for {len(missing):,} of the {names.nunique():,} names in the counts: "
-                f"{listing(missing)}."
+                f"{listing(missing)}.",
             )
         if not used.all():
-            self._warn(f"{(~used).sum():,} rows have no counts: {listing(ids[~used])}.")
-
-    def _warn(self, message: str) -> None:
-        warnings.warn(f"{self.source}: {message}", stacklevel=2)
+            warn(self.source, f"{(~used).sum():,} rows have no counts: {listing(ids[~used])}.")
 
 
 def _is_label(name: str) -> bool:

@@ -1,5 +1,6 @@
 """Read counts from any supported format into an AnnData."""
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -73,7 +74,8 @@ def read_counts(
         raise unknown("genes_in", genes_in, ["rows", "columns"])
     labels = None if metadata is None else read_metadata(metadata, decimal)
     kind = suffix(path)
-    with reading(path, "counts"):
+    with reading(path, "counts"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Variable names are not unique")  # unique_genes says so
         if kind in {".h5seurat", ".qs", ".robj"}:
             raise FileError(path, r.EXPORT_ADVICE)
         if kind == ".h5ad":

@@ -18,9 +18,9 @@ def read_h5ad(path: Path, backed: bool) -> AnnData:
     root = h5py.File(path, "r")
     _check(path, root)
     with warnings.catch_warnings():
-        # The reader cannot rewrite an old file, and duplicate names get a message of their own.
+        # The reader cannot rewrite an old file.
         warnings.filterwarnings("ignore", category=anndata.OldFormatWarning)
-        warnings.filterwarnings("ignore", "Variable names are not unique|Moving element")
+        warnings.filterwarnings("ignore", "Moving element")
         if backed and isinstance(root["obs"], h5py.Group):
             return _on_disk(root)
         # Files from before anndata 0.7 hold obs as one array, which only its own reader decodes.
@@ -36,9 +36,7 @@ def read_zarr(path: Path, backed: bool) -> AnnData:
     """Read a Zarr folder."""
     root = require("zarr", "zarr", "Reading Zarr").open_group(str(path), mode="r")
     _check(path, root)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Variable names are not unique")
-        return _on_disk(root) if backed else anndata.read_zarr(root)
+    return _on_disk(root) if backed else anndata.read_zarr(root)
 
 
 def _check(path: Path, root: Any) -> None:

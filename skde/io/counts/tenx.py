@@ -1,6 +1,5 @@
 """Read Cell Ranger's outputs: a Matrix Market folder, or its .h5 file."""
 
-import warnings
 from itertools import islice
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from skde.io.parsing.source import (
     reading,
     require,
     suffix,
+    warn,
 )
 from skde.validation.choices import listing
 
@@ -41,9 +41,7 @@ def read_matrix_market(path: Path) -> AnnData:
     for i, name in [(0, "gene_ids"), (2, "feature_types")]:
         if features.shape[1] > max(i, 1):
             var[name] = cleaned(features[i])
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Variable names are not unique")
-        return _genes_only(path, AnnData(matrix, pd.DataFrame(index=cleaned(barcodes[0])), var))
+    return _genes_only(path, AnnData(matrix, pd.DataFrame(index=cleaned(barcodes[0])), var))
 
 
 def read_h5(path: Path) -> AnnData:
@@ -55,10 +53,8 @@ def read_h5(path: Path) -> AnnData:
         raise FileError(path, "is not Cell Ranger's output. An AnnData file must end in .h5ad.")
     check_shape(path, *shapes[0][::-1])
     scanpy = require("scanpy", "scanpy", "Reading Cell Ranger's .h5")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Variable names are not unique")
-        read = getattr(scanpy, "io", scanpy).read_10x_h5  # It moved in scanpy 1.13.
-        return _genes_only(path, read(path, gex_only=False))
+    read = getattr(scanpy, "io", scanpy).read_10x_h5  # It moved in scanpy 1.13.
+    return _genes_only(path, read(path, gex_only=False))
 
 
 def _beside(matrix: Path, kinds: list[str]) -> Path:
@@ -93,7 +89,8 @@ def _matrix(path: Path, n_cells: int, n_genes: int) -> sparse.csr_matrix:
         if n_entries > min(n_cells * n_genes, MAX_ENTRIES):
             raise FileError(path, f"declares {n_entries:,} entries, more than it can hold.")
         value = np.int64 if banner[3] == "integer" else np.float64
-        # Memory follows the entries that are really there, not the number in the header.
+        # Not scipy.io.mmread: it reads the integers 1e+05 and 1,000 as 1, and a stray space at the
+        # end of a file crashes it.
         entries = np.loadtxt(handle, [("i", np.int32), ("j", np.int32), ("x", value)], ndmin=1)
     if len(entries) != n_entries:
         raise FileError(path, f"has {len(entries):,} of its {n_entries:,} entries.")
@@ -110,9 +107,9 @@ def _genes_only(path: Path, adata: AnnData) -> AnnData:
     keep = (kinds == "Gene Expression").to_numpy()
     if keep.all() or not keep.any():
         return adata
-    warnings.warn(
-        f"{path.name}: dropped {(~keep).sum():,} features that are not gene expression: "
+    warn(
+        path.name,
+        f"dropped {(~keep).sum():,} features that are not gene expression: "
         f"{listing(kinds[~keep].unique())}.",
-        stacklevel=2,
     )
     return adata[:, keep].copy()

@@ -1,14 +1,13 @@
 """Networks that users write themselves: edge lists and adjacency matrices."""
 
 import re
-import warnings
 
 import numpy as np
 import pandas as pd
 
 from skde.io.parsing.names import cleaned, fold
 from skde.io.parsing.numbers import decimal_mark, is_number, to_numbers
-from skde.io.parsing.source import FileError
+from skde.io.parsing.source import FileError, warn
 from skde.io.parsing.table import Row, Table
 from skde.validation.choices import listing
 
@@ -85,10 +84,9 @@ def read_edge_list(table: Table, decimal: str | None) -> pd.DataFrame:
         score = [i for i in others if _SCORE.fullmatch(fold(table.header[i]))] or weight
         unused = [table.header[i] for i in others if i in numeric and table.header[i]]
         if unused and not score:
-            warnings.warn(
-                f"{table.path.name}: ignored {listing(unused)}. A column of edge weights must be "
-                "named 'weight'.",
-                stacklevel=2,
+            warn(
+                table.path.name,
+                f"ignored {listing(unused)}. A column of edge weights must be named 'weight'.",
             )
     else:
         weight = score = others if len(others) == 1 and others[0] in numeric else []

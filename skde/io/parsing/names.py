@@ -2,12 +2,12 @@
 
 import re
 import unicodedata
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
 
+from skde.io.parsing.source import warn
 from skde.validation.choices import listing
 
 # Columns that hold labels, even when they look like numbers.
@@ -49,11 +49,11 @@ def report_dates(source: str, genes: Iterable[str]) -> None:
     if len(numbers) < len(names) / 2 and all(map(_SERIAL.fullmatch, numbers)):
         mangled += numbers
     if mangled:
-        warnings.warn(
-            f"{source}: {len(mangled)} gene names look like dates or numbers made by a "
+        warn(
+            source,
+            f"{len(mangled)} gene names look like dates or numbers made by a "
             f"spreadsheet: {listing(mangled)}. They are kept as written; restore them from the "
             "original file.",
-            stacklevel=2,
         )
 
 
@@ -64,10 +64,10 @@ def unique_genes(source: str, genes: Iterable[Any]) -> pd.Index:
     if names.is_unique:
         return names
     repeated = names[names.duplicated()].unique()
-    warnings.warn(
-        f"{source}: {len(repeated)} gene names are repeated: {listing(repeated)}. Later ones get "
+    warn(
+        source,
+        f"{len(repeated)} gene names are repeated: {listing(repeated)}. Later ones get "
         "the suffixes -1, -2 and so on.",
-        stacklevel=2,
     )
     from anndata.utils import make_index_unique
 

@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -27,6 +28,11 @@ class FileError(ValueError):
 
     def __str__(self) -> str:
         return "{}: {}".format(*self.args)
+
+
+def warn(source: str, problem: str) -> None:
+    """Report what was dropped, renamed or suspicious in a file."""
+    warnings.warn(f"{source}: {problem}", stacklevel=3)
 
 
 def suffix(path: Path) -> str:

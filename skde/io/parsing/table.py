@@ -12,7 +12,7 @@ from typing import IO, Any
 import pandas as pd
 
 from skde.io.parsing.names import clean
-from skde.io.parsing.source import FileError, lines, open_text, suffix
+from skde.io.parsing.source import FileError, lines, open_text, suffix, warn
 from skde.io.parsing.workbook import sheet_as_text
 from skde.validation.choices import listing
 
@@ -143,7 +143,7 @@ class Table:
             rows[first].insert(0, "")  # R writes no name above the row names.
         if above:
             notes = listing((" ".join(rows[i]).strip()[:60] for i in above), 3)
-            warnings.warn(f"{self.path.name}: skipped above the table: {notes}.", stacklevel=2)
+            warn(self.path.name, f"skipped above the table: {notes}.")
         return first
 
 

@@ -2,14 +2,13 @@
 
 import csv
 import io
-import warnings
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
-from skde.io.parsing.source import FileError
+from skde.io.parsing.source import FileError, warn
 from skde.validation.choices import listing, unknown
 
 MAX_UNPACKED_BYTES = 2_000_000_000
@@ -49,9 +48,7 @@ def _first_table(path: Path, book: Any) -> str:
     if not tables:
         raise FileError(path, "has no sheet with a table of two or more columns.")
     if len(tables) > 1:
-        warnings.warn(
-            f"{path.name}: read the sheet {tables[0]!r}, not {listing(tables[1:])}.", stacklevel=2
-        )
+        warn(path.name, f"read the sheet {tables[0]!r}, not {listing(tables[1:])}.")
     return tables[0]
 
 

@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 from scipy import special
 
+from skde.stats.linear import weighted_least_squares
 from skde.stats.smoothing import local_regression
 
 SMALLEST_VARIANCE = 0.25
@@ -43,8 +44,7 @@ def _gamma_regression(terms: np.ndarray, values: np.ndarray, start: np.ndarray) 
     """Return the coefficients of a gamma model with the identity link, by Fisher scoring."""
     coefficients = start
     for _ in range(25):
-        weighted = terms / (coefficients @ terms) ** 2
-        step = np.linalg.lstsq(weighted @ terms.T, weighted @ values)[0] - coefficients
+        step = weighted_least_squares(terms.T, values, (coefficients @ terms) ** -2) - coefficients
         while ((coefficients + step) @ terms <= 0).any():
             step /= 2
         coefficients = coefficients + step

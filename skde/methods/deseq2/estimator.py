@@ -12,11 +12,11 @@ from skde.data.sides import compared_rows
 from skde.data.support import Support
 from skde.methods.deseq2 import outliers
 from skde.methods.deseq2.dispersion_prior import dispersion_trend, prior_variance, robust_variance
+from skde.methods.deseq2.size_factors import median_of_ratios
 from skde.parallel import thread_map
 from skde.results import Pooled, Statistics
 from skde.stats.glm import GLMFit, NegativeBinomialModel
-from skde.stats.glm_design import design_cells
-from skde.stats.normalization import median_of_ratios
+from skde.stats.linear import distinct_rows
 from skde.stats.smoothing import GridSplines
 from skde.stats.tails import z_from_chi2
 
@@ -83,7 +83,7 @@ class DESeq2(DifferentialExpression[_Fit]):
         genes = _fit_genes(model, counts, size_factors)
 
         flagged, n_replaced = np.zeros(counts.shape[1], bool), np.zeros(counts.shape[1])
-        cells = design_cells(design.matrix)
+        cells = distinct_rows(design.matrix)[0]
         replicates = np.bincount(cells)[cells]
         judged = replicates >= outliers.FEWEST_REPLICATES
         if self.outliers != "keep" and judged.any():

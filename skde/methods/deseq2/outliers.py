@@ -1,4 +1,4 @@
-"""Counts that sway a negative binomial fit, by Cook's distance (Love et al. 2014)."""
+"""Counts that dominate a negative binomial fit, by Cook's distance (Love et al. 2014)."""
 
 import numpy as np
 from scipy import special
@@ -26,17 +26,17 @@ def cooks_cutoff(n_coefficients: int, df: int) -> float:
     return special.fdtri(n_coefficients, df, 0.99)
 
 
-def robust_dispersions(normalized: np.ndarray, cells: np.ndarray) -> np.ndarray:
+def robust_dispersions(normalized: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Return moment estimates that an outlier cannot inflate to hide itself.
 
-    The variance is the largest trimmed one among the ``cells``, the sets of replicate rows.
+    The variance is the largest trimmed one among the ``groups``, the sets of replicate rows.
     """
-    sizes = np.bincount(cells)
+    sizes = np.bincount(groups)
     variances = np.zeros(normalized.shape[1])
     for size in np.unique(sizes[sizes >= FEWEST_REPLICATES]):
-        rows = np.flatnonzero(sizes[cells] == size)
-        by_cell = rows[np.argsort(cells[rows], kind="stable")].reshape(-1, size)
-        variances = np.maximum(variances, _largest_variance(normalized, by_cell))
+        rows = np.flatnonzero(sizes[groups] == size)
+        by_group = rows[np.argsort(groups[rows], kind="stable")].reshape(-1, size)
+        variances = np.maximum(variances, _largest_variance(normalized, by_group))
     means = normalized.mean(axis=0)
     return np.maximum((variances - means) / means**2, _SMALLEST_DISPERSION)
 
@@ -55,7 +55,10 @@ def _largest_variance(normalized: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def trimmed_mean(values: np.ndarray, trim: float) -> np.ndarray:
-    """Return the mean along the last axis without the lowest and highest ``trim`` share."""
+    """Return the mean along the last axis without the lowest and highest ``trim`` share.
+
+    SciPy's ``trim_mean`` partitions, which is several times slower than this sort.
+    """
     n = values.shape[-1]
     cut = int(n * trim)
     return np.sort(values)[..., cut : n - cut].mean(axis=-1)

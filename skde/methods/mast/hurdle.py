@@ -49,10 +49,10 @@ def fit_hurdles(
     def task(genes: slice, columns: Columns) -> None:
         if take_logs:
             columns.take_logs()
-        tallies = _tally(*columns, patterns.codes, len(patterns.sizes))
+        tallies = _tally(columns, patterns.codes, len(patterns.sizes))
         for i, model in enumerate(models):
             out = np.empty((len(tallies[0]), 2, len(model[0]))) if i else coefficients[genes]
-            _fit(*model, patterns.sizes, *tallies, fits[i, genes], out)
+            _fit(model, patterns.sizes, tallies, fits[i, genes], out)
 
     most_genes = max(1, genes_per_task(len(patterns.sizes), p) // len(null_bases))
     map_columns(source, task, most_genes=most_genes)
@@ -99,10 +99,9 @@ def variance_prior(detected: Moments) -> tuple[float, float]:
 
 
 @kernel
-def _tally(
-    starts: np.ndarray, cells: np.ndarray, values: np.ndarray, codes: np.ndarray, n_patterns: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _tally(columns: Columns, codes: np.ndarray, n_patterns: int) -> tuple[np.ndarray, ...]:
     """Return each gene's detected cells and their sum by pattern, and the scatter in patterns."""
+    starts, cells, values = columns
     n_genes = len(starts) - 1
     counts, sums = np.zeros((n_genes, n_patterns)), np.zeros((n_genes, n_patterns))
     scatter = np.zeros(n_genes)
@@ -118,17 +117,10 @@ def _tally(
 
 @kernel
 def _fit(
-    design: np.ndarray,
-    precision: np.ndarray,
-    constant: np.ndarray,
-    sizes: np.ndarray,
-    counts: np.ndarray,
-    sums: np.ndarray,
-    scatter: np.ndarray,
-    fits: np.ndarray,
-    coefficients: np.ndarray,
+    model: tuple, sizes: np.ndarray, tallies: tuple, fits: np.ndarray, coefficients: np.ndarray
 ) -> None:
     """Fit both parts for each gene. ``constant`` holds the coefficients that predict all ones."""
+    (design, precision, constant), (counts, sums, scatter) = model, tallies
     p, n_cells, extents = len(design), sizes.sum(), find_extents(design)
     gram, fitted = np.empty((p, p)), np.empty(len(sizes))
     for gene in range(len(counts)):
@@ -136,9 +128,8 @@ def _fit(
         n = counts[gene].sum()
         for j in range(p):
             detection[0, j] = constant[j] * np.log((n + 0.5) / (n_cells - n + 0.5))
-        fits[gene, 0] = fit_logistic(design, counts[gene : gene + 1], sizes, precision, detection)[
-            0
-        ]
+        detected = counts[gene : gene + 1]
+        fits[gene, 0] = fit_logistic(design, detected, sizes, precision, detection)[0]
 
         gram[:] = 0
         add_gram(design, extents, counts[gene], gram, 0, 0)

@@ -37,10 +37,10 @@ class Chain:
         odds = np.exp(np.clip(log_odds, -300, 300))
         genes = self.field.genes
         steps = 2 * beta_gene * genes.data, 2 * beta_cell * self.field.cell_types
-        gene_factors, type_factors = (np.exp([-step, step]) for step in steps)
+        factors = (np.exp([-step, step]) for step in steps)
+        graph = genes.indptr, genes.indices.view(f"u{genes.indices.itemsize}"), *factors
         totals = np.where(self.log_ratio > -np.inf, 0.0, n_sweeps)
-        graph = genes.indptr, genes.indices.view(f"u{genes.indices.itemsize}"), gene_factors
-        _sweep(self._free, self.states, odds, *graph, type_factors, n_sweeps, self._random, totals)
+        _sweep(self._free, self.states, odds, graph, n_sweeps, self._random, totals)
         return totals
 
 
@@ -49,21 +49,17 @@ def _sweep(
     free: np.ndarray,
     states: np.ndarray,
     odds: np.ndarray,
-    indptr: np.ndarray,
-    neighbours: np.ndarray,
-    gene_factors: np.ndarray,
-    type_factors: np.ndarray,
+    graph: tuple,
     n_sweeps: int,
     random: np.ndarray,
     totals: np.ndarray,
 ) -> None:
+    indptr, neighbours, gene_factors, type_factors = graph
     seed = random[0]
     for _ in range(n_sweeps):
         for site in range(len(free)):
             gene, kind = free[site, 0], free[site, 1]
-            # The top bits of Knuth's 64-bit congruential generator; NumPy's costs twice the sweep.
-            seed = seed * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-            uniform = np.int64(seed >> np.uint64(24)) * 2.0**-40
+            seed, uniform = _draw(seed)
             unchanged = 1 / (1 + odds[gene, kind])
             totals[gene, kind] += unchanged
             state = uniform >= unchanged
@@ -75,3 +71,10 @@ def _sweep(
                 for other in range(odds.shape[1]):
                     odds[gene, other] *= type_factors[way, kind, other]
     random[0] = seed
+
+
+@kernel
+def _draw(seed: np.uint64) -> tuple[np.uint64, float]:
+    """Step Knuth's 64-bit congruential generator; its top bits make a uniform number."""
+    seed = seed * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+    return seed, np.int64(seed >> np.uint64(24)) * 2.0**-40

@@ -68,16 +68,11 @@ class OrderingTables:
             counts = np.zeros(8 * _TILE, np.uint16)
             groups = self._edges, self._bounds
             _tabulate(self._ranks, genes.start, to_reach, *groups, tile, wins, counts)
-            n11, n13, n31, n33, *margins = counts.reshape(8, -1)[:, : len(tables[genes])].astype(
-                int
-            )
-            row1, row3, column1, column3 = margins
+            found = counts.reshape(8, -1)[:, : len(tables[genes])].astype(int)
+            n11, n13, n31, n33, row1, row3, column1, column3 = found
             n21, n23 = column1 - n11 - n31, column3 - n13 - n33
-            n12, n32, n22 = (
-                row1 - n11 - n13,
-                row3 - n31 - n33,
-                len(others) - row1 - row3 - n21 - n23,
-            )
+            n12, n32 = row1 - n11 - n13, row3 - n31 - n33
+            n22 = len(others) - row1 - row3 - n21 - n23
             tables[genes] += np.array([[n11, n21, n31], [n12, n22, n32], [n13, n23, n33]]).T
 
         thread_map(tabulate, spans(len(tables), _TILE))

@@ -41,7 +41,7 @@ def rank_sums(
             # Flipped like this, the bits of floats sort as unsigned integers.
             keys[i] = ~keys[i] if keys[i] & _SIGN else keys[i] | _SIGN
             labels[i] = groups[labels[i]]
-        _sort(keys, labels, spare_keys, spare_labels, buckets, pending)
+        _sort(keys, labels, (spare_keys, spare_labels, buckets, pending))
         for k, reference in enumerate(references):
             _compare(keys, labels, sizes, reference, spare_labels, tallies, found[k])
         for c, test in enumerate(tests):
@@ -50,15 +50,9 @@ def rank_sums(
 
 
 @kernel
-def _sort(
-    keys: np.ndarray,
-    labels: np.ndarray,
-    spare_keys: np.ndarray,
-    spare_labels: np.ndarray,
-    buckets: np.ndarray,
-    pending: np.ndarray,
-) -> None:
+def _sort(keys: np.ndarray, labels: np.ndarray, scratch: tuple) -> None:
     """Sort stably by key: into buckets by leading bits until all are small, then by insertion."""
+    spare_keys, spare_labels, buckets, pending = scratch
     pending[0, 0], pending[0, 1], n_pending = 0, keys.size, int(keys.size > _SMALL)
     while n_pending:
         n_pending -= 1

@@ -115,6 +115,7 @@ def test_matrix_market(folder, write):
         ("5 8 99999999999\n1 1 1\n", "more than it can hold"),
         ("5 8 2\n1 1 1\n", "has 1 of its 2 entries"),
         ("5 8 1\n6 1 1\n", "cannot be read"),
+        ("5 8 1\n1 1 1,000\n", "cannot be read"),
     ],
 )
 def test_damaged_matrix_market(folder, write, body, message):
