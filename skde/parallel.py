@@ -5,11 +5,14 @@ joblib workers. The thread count travels in a context variable: the outermost ``
 work to share takes the threads, and the calls inside it run serially.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from hashlib import sha256
+from pathlib import Path
 from threading import Event
 from typing import Any, TypeVar
 
@@ -29,11 +32,22 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     """Compile with numba, free of the GIL, and cached on disk if any cache folder is writable."""
     if function is None:
         return lambda function: kernel(function, **options)
+    # Numba checks only a kernel's own file, not those of the kernels that it calls. It names the
+    # cached code after the function, so a name that follows all their sources is never stale.
+    function.__qualname__ += f"_{_kernel_sources_hash()}"
     options = {"nogil": True, "error_model": "numpy", **options}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # a read-only install and a read-only home
         return numba.njit(**options)(function)
+
+
+@cache
+def _kernel_sources_hash() -> str:
+    """Hash the modules that import ``kernel`` or numba; kernels read from no others."""
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    used = filter(re.compile(rb"parallel import .*kernel|(from|import) numba").search, sources)
+    return sha256(b"".join(used)).hexdigest()[:12]
 
 
 @contextmanager

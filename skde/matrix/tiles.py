@@ -155,7 +155,7 @@ def _dense_tiles(chosen: Selection, most_bytes: int) -> list[Tile]:
         _cuts(spans(n_rows, height), chosen.rows),
         _cuts(spans(n_genes, width), chosen.genes),
     )
-    return [_tile(r, g, read, r, g) for r in down for g in across]
+    return [_tile(r, g, partial(read, r, g)) for r in down for g in across]
 
 
 def _sparse_tiles(chosen: Selection, most_bytes: int) -> list[Tile]:
@@ -209,11 +209,15 @@ def _dask_tiles(chosen: Selection) -> list[Tile]:
         ]
         for sizes, wanted in zip(chosen.source.chunks, (chosen.rows, chosen.genes), strict=True)
     )
-    return [_tile(r, g, take, chunks[i, j], r.wanted, g.wanted) for i, r in down for j, g in across]
+    return [
+        _tile(r, g, partial(take, chunks[i, j], r.wanted, g.wanted))
+        for i, r in down
+        for j, g in across
+    ]
 
 
-def _tile(rows: _Cut, genes: _Cut, *read: Any) -> Tile:
-    return Tile(rows.places, genes.places, len(rows.places) * len(genes.places), partial(*read))
+def _tile(rows: _Cut, genes: _Cut, read: Callable) -> Tile:
+    return Tile(rows.places, genes.places, len(rows.places) * len(genes.places), read)
 
 
 def _cuts(parts: list[slice], chosen: np.ndarray | None) -> list[_Cut]:
