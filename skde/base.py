@@ -17,13 +17,7 @@ from skde.data.aggregate import aggregate, drop_empty
 from skde.data.cells import Cells
 from skde.data.design import Design, StudyDesign
 from skde.data.formula import Formula, parse_formula
-from skde.data.labels import (
-    N_CELLS,
-    Labels,
-    keys_of,
-    resolve_labels,
-    skipped_table,
-)
+from skde.data.labels import N_CELLS, Labels, keys_of, resolve_labels, skipped_table
 from skde.data.profiles import Profiles
 from skde.data.replication import check_independent_samples
 from skde.data.samples import Samples
@@ -253,12 +247,8 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
         stages.support.check_input(stages.title, self.input_scale, self.unit, formula, labels)
         if self.unit == "sample" and labels.sample is not None and formula is None:
             check_independent_samples(labels)
-        used = {
-            *labels.keys,
-            labels.donor,
-            N_CELLS,
-            *([*formula.columns, formula.block] if formula else []),
-        }
+        terms = [*formula.columns, formula.block] if formula else []
+        used = {*labels.keys, labels.donor, N_CELLS, *terms}
         complete = formula is None or used - {labels.donor, N_CELLS, None} <= set(labels.table)
         if complete and not labels.cell_type_missing:  # or an error may want to list the columns
             labels = replace(labels, table=labels.table[[c for c in labels.table if c in used]])
