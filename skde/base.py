@@ -24,6 +24,7 @@ from skde.data.samples import Samples
 from skde.data.support import Support
 from skde.matrix.container import Matrix, is_anndata, read_matrix, record_features
 from skde.matrix.csr import as_csr
+from skde.matrix.gene_names import select_genes
 from skde.matrix.values import SCALES
 from skde.parallel import thread_map, threads
 from skde.results import Adjusted, Block, Pooled, contrast_table, result_table, with_padj
@@ -56,6 +57,9 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
         ``cell_type_key=None`` that all are of one type.
     layer : str, optional
         The AnnData layer to read. By default ``X``; ``"raw"`` is ``.raw``.
+    gene_key : str, optional
+        The column of ``var`` whose names are shown, and matched with networks and gene sets, such
+        as CELLxGENE's ``"feature_name"``. A gene without one keeps its id; repeats get suffixes.
     reference : optional
         The baseline level; by default the first category, or the first in sorted order.
         ``"rest"`` compares each level with all others.
@@ -100,6 +104,7 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
     sample_key: str | None = "sample"
     cell_type_key: str | None = "cell_type"
     layer: str | None = None
+    gene_key: str | None = None
     reference: Any = None
     design: str | None = None
     contrast: Any = None
@@ -117,6 +122,7 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
     __metadata_request__fit: ClassVar = {"groups": True}
     _rules: ClassVar[dict[str, Any]] = {
         **dict.fromkeys(("condition_key", "sample_key", "cell_type_key", "layer", "design"), NAME),
+        "gene_key": NAME,
         "unit": ("sample", "cell"),
         "input_scale": SCALES,
         "min_cells": whole(0),
@@ -205,14 +211,13 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
         """Keep the genes that are significant in any cell type or contrast."""
         if not is_anndata(X):
             return super().transform(X)
-        kept = X[:, self.get_feature_names_out()]
-        return kept if X.isbacked else kept.copy()
+        return select_genes(X, self.get_feature_names_out(), self.layer, self.gene_key)
 
     def _test_all(
         self, stages: Stages, X: Any, y: Any, groups: Any
     ) -> tuple[Matrix, list[Block], dict[str, Any]]:
         """Return the matrix, the blocks before adjustment, and the fitted attributes so far."""
-        matrix = read_matrix(X, self.layer)
+        matrix = read_matrix(X, self.layer, self.gene_key)
         labels, formula = self.read_labels(X, y, groups)
         if stages.by_cell:
             matrix = as_csr(matrix)

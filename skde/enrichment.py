@@ -90,7 +90,8 @@ def over_representation(
         examples = next(iter(gene_sets.values()), [])
         raise ValueError(
             f"No tested gene is in any gene set. The results have {listing(names, 3)}; the first "
-            f"set has {listing(examples, 3)}. Both must use the same kind of gene name."
+            f"set has {listing(examples, 3)}. Both must use the same kind of gene name; gene_key "
+            "picks a column of var."
         )
 
     set_names = np.array(list(gene_sets), dtype=object)

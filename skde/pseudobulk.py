@@ -30,6 +30,8 @@ class PseudoBulk(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         The label columns. ``cell_type_key=None`` says that all cells are of one type.
     layer : str, optional
         The AnnData layer to read; by default ``X``.
+    gene_key : str, optional
+        The column of ``var`` that names the output's genes; by default, ``var_names``.
     input_scale : {"counts", "normalized", "log"}
         What the values are. They are checked against it.
     min_cells : int
@@ -61,6 +63,7 @@ class PseudoBulk(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     sample_key: str | None = "sample"
     cell_type_key: str | None = "cell_type"
     layer: str | None = None
+    gene_key: str | None = None
     input_scale: str = "counts"
     min_cells: int = 10
     n_pools: int | None = None
@@ -71,6 +74,7 @@ class PseudoBulk(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     __metadata_request__transform: ClassVar = {"groups": True}
     _rules: ClassVar[dict[str, Any]] = {
         **dict.fromkeys(("condition_key", "sample_key", "cell_type_key", "layer"), NAME),
+        "gene_key": NAME,
         "input_scale": SCALES,
         "min_cells": whole(0),
         "n_pools": whole(1, None),
@@ -81,13 +85,13 @@ class PseudoBulk(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
         """Record the genes; there is nothing to learn."""
         check_parameters(self, self._rules)
-        record_features(self, read_matrix(X, self.layer))
+        record_features(self, read_matrix(X, self.layer, self.gene_key))
         return self
 
     def fit_transform(self, X: Any, y: Any = None, groups: Any = None) -> pd.DataFrame:
         """Aggregate ``X``, with labels from ``adata.obs``, or from ``y`` and ``groups``."""
         check_parameters(self, self._rules)
-        matrix = read_matrix(X, self.layer)
+        matrix = read_matrix(X, self.layer, self.gene_key)
         bulk = self._aggregate(matrix, X, y, groups)
         record_features(self, matrix)
         self.skipped_ = skipped_table(bulk.attrs["skipped"])
@@ -96,7 +100,7 @@ class PseudoBulk(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def transform(self, X: Any, y: Any = None, groups: Any = None) -> pd.DataFrame:
         """Aggregate ``X``, which must have the genes seen in ``fit``."""
         check_is_fitted(self)
-        matrix = read_matrix(X, self.layer)
+        matrix = read_matrix(X, self.layer, self.gene_key)
         if len(matrix.genes) != self.n_features_in_:  # type: ignore[attr-defined]
             raise ValueError(
                 f"X has {len(matrix.genes)} features, but PseudoBulk is expecting "

@@ -6,7 +6,7 @@ import click
 from anndata import AnnData
 
 from skde.cli.messages import show_table, step
-from skde.cli.spelling import label_keys, respell, standardize
+from skde.cli.spelling import find_column, label_keys, respell, standardize
 from skde.data.labels import Labels, keys_of, resolve_labels
 from skde.io import read_counts
 from skde.report.summaries import replicates
@@ -28,6 +28,8 @@ def open_study(given: dict[str, Any], backed: bool) -> tuple[AnnData, dict[str, 
     standardize(adata.obs)
     shared: dict[str, Any] = label_keys(given, adata.obs.columns)
     design = given["design"] and respell(given["design"], adata.obs.columns)
+    if key := given["gene_key"]:
+        shared["gene_key"] = find_column(key, adata.var.columns) or key
     return adata, shared | {"design": design}
 
 

@@ -60,6 +60,8 @@ def translate(message: str) -> str:
             hints.append(f"{name} is --method {_NAMES[name]}")
         elif value and not value[0].isdigit():
             return _option(name, value)
+        elif name == "gene_key":
+            return "--gene-key"
         elif name in _SETTINGS:
             hints.append(f"{name} is --set {name}=VALUE")
         return match[0]

@@ -67,6 +67,9 @@ study = _together(
         "--design", metavar="FORMULA", help='Pairing and covariates: "~ donor + condition".'
     ),
     click.option("--layer", metavar="NAME", help="The AnnData layer, or raw.  [default: X]"),
+    click.option(
+        "--gene-key", metavar="COL", help="The column of gene names to show and to match networks."
+    ),
 )
 networks = _together(
     click.option("--gene-network", type=FILE, help="For mrf: BioGRID, STRING, an edge list, ..."),

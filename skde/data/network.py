@@ -33,7 +33,8 @@ def match_network(network: Any, names: pd.Index, what: str) -> Network:
     if (found < 0).all():
         raise ValueError(
             f"No name in {what} occurs in the data. It has {listing(nodes, 4)}; the data has "
-            f"{listing(names, 4)}. Use the same kind of identifier in both."
+            f"{listing(names, 4)}. Use the same kind of identifier in both; gene_key picks a "
+            "column of var."
         )
     found = np.append(found, -1)  # where a missing name, coded -1, looks itself up
     a, b = found[a], found[b]

@@ -10,6 +10,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from skde.matrix.arrays import frozen, is_dask, is_in_memory, numeric
+from skde.matrix.gene_names import gene_names
 from skde.matrix.tiles import Selection, compute, tiles
 from skde.matrix.values import complaint, validation_flags
 from skde.validation.choices import listing, unknown
@@ -44,14 +45,19 @@ def is_anndata(X: Any) -> bool:
     return "anndata" in sys.modules and isinstance(X, sys.modules["anndata"].AnnData)
 
 
-def read_matrix(X: Any, layer: str | None = None) -> Matrix:
+def read_matrix(X: Any, layer: str | None = None, gene_key: str | None = None) -> Matrix:
     """Return the matrix that ``X`` and ``layer`` name. Its values are neither copied nor read."""
     if is_anndata(X):
-        matrix = _from_anndata(X, layer)
+        matrix = _from_anndata(X, layer, gene_key)
     elif isinstance(X, str | PathLike):
         raise ValueError(f"X must be data, not a path. Pass skde.io.read_counts({str(X)!r}).")
     elif layer is not None:
         raise ValueError(f"layer={layer!r} needs an AnnData, but X is a {type(X).__name__}.")
+    elif gene_key not in (None, getattr(getattr(X, "columns", None), "name", None)):
+        raise ValueError(
+            f"gene_key={gene_key!r} needs an AnnData, but X is a {type(X).__name__}. After "
+            f"PseudoBulk, set it there: PseudoBulk(gene_key={gene_key!r})."
+        )
     elif isinstance(X, pd.DataFrame):
         text = X.columns[[kind not in "biuf" for kind in (dtype.kind for dtype in X.dtypes)]]
         try:
@@ -84,16 +90,14 @@ def record_features(estimator: Any, matrix: Matrix) -> None:
         estimator.feature_names_in_ = matrix.genes.to_numpy(object)
 
 
-def _from_anndata(adata: Any, layer: str | None) -> Matrix:
+def _from_anndata(adata: Any, layer: str | None, gene_key: str | None) -> Matrix:
     if 0 in adata.shape:
         raise ValueError(f"The AnnData is empty: {adata.n_obs} rows by {adata.n_vars} genes.")
     whole, rows, columns = _behind_view(adata)
     sources = {name: (values, columns) for name, values in whole.layers.items()}
     sources[None] = whole.X, columns
-    genes = adata.var_names
     if whole.raw is not None and "raw" not in sources:
         sources["raw"] = whole.raw.X, None
-        genes = whole.raw.var_names if layer == "raw" else genes
     names = [name for name in sources if name is not None]
     if layer not in sources:
         raise unknown("layer", layer, names)
@@ -107,6 +111,7 @@ def _from_anndata(adata: Any, layer: str | None) -> Matrix:
     # scanpy's log1p records its base, and None there means natural logarithms.
     log_base = (adata.uns["log1p"].get("base") or np.e) if "log1p" in adata.uns else 2.0
     name = "X" if layer is None else f"Layer {layer!r}"
+    genes = gene_names(adata, layer, gene_key)
     return Matrix(values, genes, log_base=float(log_base), name=name, other_layers=others)
 
 

@@ -62,7 +62,7 @@ def read_expression(data: Any, method: Any = None) -> Expression:
             f"data must be an AnnData or the output of PseudoBulk, not a {type(data).__name__} "
             "without labels. PseudoBulk().fit_transform(X, obs) attaches them."
         )
-    matrix = read_matrix(data, reader.layer if is_anndata(data) else None)
+    matrix = read_matrix(data, *((reader.layer, reader.gene_key) if is_anndata(data) else ()))
     labels = resolve_labels(data, **keys_of(reader), need_condition=False)
     min_cells = reader.min_cells
     if not isinstance(reader, PseudoBulk) and tests_cells(reader):

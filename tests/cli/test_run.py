@@ -169,3 +169,20 @@ def test_several_contrasts_each_get_their_couplings(skde_):
     make_cells(levels=("ctrl", "low", "high")).write_h5ad("cells.h5ad")
     assert "T: high" in skde_(RUN)
     assert set(record()["fitted"]["beta_cell"]) == {"low vs ctrl", "high vs ctrl"}
+
+
+@pytest.mark.parametrize("option", ["--gene-key 'Feature Name'", "--set gene_key=feature_name"])
+def test_symbols_in_a_column_match_networks_and_gene_sets(skde_, cells, option):
+    network = pd.DataFrame({"gene_a": cells.var_names[:-1], "gene_b": cells.var_names[1:]})
+    network.to_csv("network.csv", index=False)
+    Path("sets.gmt").write_text("up\t-\t" + "\t".join(cells.var_names[:10]))
+    expected = skde.MRFDifferentialExpression(gene_network=network).fit(cells)
+    cells.var["feature_name"] = cells.var_names
+    cells.var_names = "ENSG" + cells.var_names
+    cells.raw, cells.X = cells.copy(), cells.X.log1p()
+    cells.write_h5ad("cells.h5ad")
+    line = f"{RUN} --layer raw --gene-network network.csv --gene-sets sets.gmt"
+    assert "--gene-key" in skde_(line, fails=True)
+    skde_(f"{line} {option}")
+    assert_matches(expected)
+    assert results()["gene"].tolist() == expected.results_["gene"].tolist()

@@ -9,6 +9,8 @@ from anndata import AnnData
 
 from skde.data.labels import is_pseudobulk
 from skde.directions import contrast_sides
+from skde.introspection import label_reader
+from skde.matrix.gene_names import gene_names
 from skde.results import as_table
 from skde.validation.choices import listing, position, unknown
 
@@ -49,20 +51,21 @@ def to_scanpy(
     """
     table = _select(as_table(results), contrast=contrast, cell_type=cell_type)
     contrasts, sides = table["contrast"].astype(str), contrast_sides(results)
-    if table["cell_type"].nunique() == 1:
-        usual, groups = "condition", contrasts.map(sides["test"])
+    sides, reader = sides.loc[contrasts.unique()], label_reader(results)
+    if table["cell_type"].nunique() == 1 and sides["reference"].all() and sides["test"].is_unique:
+        usual, groups = sides["column"].iloc[0] or "condition", contrasts.map(sides["test"])
     elif contrasts.nunique() == 1:
-        usual, groups = "cell_type", table["cell_type"].astype(str)
+        usual, groups = (
+            getattr(reader, "cell_type_key", "cell_type"),
+            table["cell_type"].astype(str),
+        )
     else:
         raise ValueError(
             f"scanpy holds one grouping: choose a contrast ({listing(contrasts.unique())}) or a "
             f"cell_type ({listing(table['cell_type'].unique())})."
         )
     genes = pd.Index(table["gene"].astype(str).unique(), dtype=object)
-    if len(absent := genes.difference(adata.var_names)):
-        raise ValueError(
-            f"{len(absent):,} genes of the results are not in adata: {listing(absent)}."
-        )
+    ids, use_raw = _find_genes(genes, adata, reader)
     groupby = _group_column(adata.obs, groups.unique(), groupby, usual)
     # Record arrays need equal lengths, so untested genes stay, last and without statistics.
     ranked = {
@@ -75,12 +78,12 @@ def to_scanpy(
         field: _records({group: rows[column].to_numpy(float) for group, rows in ranked.items()})
         for field, column in _SCANPY_FIELDS.items()
     }
-    entry["names"] = _records({g: rows.index.to_numpy(object) for g, rows in ranked.items()})
+    entry["names"] = _records({g: ids[rows.index].to_numpy(object) for g, rows in ranked.items()})
     entry["params"] = {
         "groupby": groupby,
-        "reference": sides.at[contrasts.iloc[0], "reference"],
+        "reference": sides["reference"].iloc[0],
         "method": "skde",
-        "use_raw": False,
+        "use_raw": use_raw,
     }
     adata.uns[key] = entry
 
@@ -161,6 +164,17 @@ def _select(table: pd.DataFrame, **choices: Any) -> pd.DataFrame:
     if table["z"].isna().all():
         raise ValueError("These results hold no tested gene.")
     return table
+
+
+def _find_genes(genes: pd.Index, adata: AnnData, reader: Any) -> tuple[pd.Series, bool]:
+    """Return the name by which scanpy knows each gene, and whether it must look in ``raw``."""
+    for layer in (getattr(reader, "layer", None), "raw"):
+        names = gene_names(adata, layer, getattr(reader, "gene_key", None))
+        if genes.isin(names).all():
+            ids = pd.Series(gene_names(adata, layer), names)[genes]
+            return ids, not ids.isin(adata.var_names).all()
+    absent = genes.difference(names)
+    raise ValueError(f"{len(absent):,} genes of the results are not in adata: {listing(absent)}.")
 
 
 def _group_column(obs: pd.DataFrame, groups: Any, groupby: str | None, usual: str) -> str:

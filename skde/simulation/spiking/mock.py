@@ -33,6 +33,7 @@ class Plan(NamedTuple):
     cell_type_key: str | None
     donor_key: str | None
     layer: str | None
+    gene_key: str | None
     scale: str
     factor: str
     block_keys: tuple[str, ...]
@@ -76,11 +77,13 @@ def adapt(estimator: Any, X: Any, y: Any = None) -> Adapted:
         None if first.cell_type_key is None else labels.cell_type,
         (formula and formula.block) or labels.donor,
         first.layer,
+        first.gene_key,
         first.input_scale if first is steps(copy)[0] else "counts",
         *_first_contrast(method, labels, formula),
     )
     # A mock study is an AnnData with its values in X, whatever X and y were.
-    first.set_params(layer=None, condition_key=own.condition)
+    first.set_params(layer=None, gene_key=None, condition_key=own.condition)
+    method.set_params(gene_key=None)
     if not own.sample_missing:
         first.set_params(sample_key=own.sample)
     if first.cell_type_key is not None:
@@ -130,7 +133,7 @@ class MockExperiment:
         """Read the data, sum its cells if ``summed``, and take out the real effect."""
         keys: dict[str, Any] = dict(zip(plan._fields[:4], plan, strict=False))
         labels = resolve_labels(X, y, **keys, need_condition=False)
-        rows = Observed.read(read_matrix(X, plan.layer), labels, plan.scale, summed)
+        rows = Observed.read(read_matrix(X, plan.layer, plan.gene_key), labels, plan.scale, summed)
         blocks = [key for key in plan.block_keys if key in rows.labels.table]
         permutation = RestrictedPermutation(rows.labels, plan.factor, blocks)
         return cls(without_effect(rows, permutation, np.random.default_rng(0)), permutation, plan)

@@ -7,6 +7,7 @@ import pytest
 
 from skde import Limma, PseudoBulk
 from skde.io import pseudobulk_to_anndata, to_scanpy, z_matrix
+from tests.studies import make_cells
 
 GENES = [f"G{i}" for i in range(80)]
 SETS = {"planted": GENES[:10], "other": GENES[30:40]}
@@ -97,3 +98,13 @@ def test_pydeseq2(cells):
     tests = DeseqStats(data, ["condition", "stim", "ctrl"], quiet=True, n_cpus=1)
     tests.summary()
     assert list(tests.results_df.query("padj < 0.01 and log2FoldChange > 2").index) == GENES[:10]
+
+
+def test_scanpy_groups_by_the_column_that_was_contrasted():
+    adata = make_cells(cell_types=("T",))
+    adata.obs["batch"] = adata.obs["lane"] = np.where(adata.obs["pair"] < "p2", "x", "y")
+    for contrast, column, group in [("batch", "batch", "y"), ("age", "cell_type", "T")]:
+        de = Limma(design="~ age + batch + condition", contrast=contrast).fit(adata)
+        to_scanpy(de, adata)
+        entry = adata.uns["rank_genes_groups"]
+        assert (entry["params"]["groupby"], entry["names"].dtype.names) == (column, (group,))
