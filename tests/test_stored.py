@@ -73,7 +73,7 @@ def test_a_parameter_that_a_pickle_lacks_has_a_default_on_the_class(name):
 
 
 def test_the_table_and_the_record_of_a_run_still_describe_it(tmp_path):
-    table = pd.read_csv(FOLDER / "results.tsv", sep="\t", float_precision="round_trip")
+    table = skde.io.read_results(FOLDER / "results.tsv")
     record = json.loads((FOLDER / "run.json").read_text(encoding="utf-8"))
     parameters = {k: v for k, v in record["parameters"].items() if k not in ("input", "metadata")}
     again = getattr(skde, record["method"])(**parameters).fit(COUNTS, LABELS).results_

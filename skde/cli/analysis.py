@@ -1,13 +1,12 @@
 """``skde run``: from a user's files to results and a report."""
 
 import sys
-import warnings
 from typing import Any
 
 import click
 from anndata import AnnData
 
-from skde.cli.findings import ENRICHMENT, FILES, show_findings, write_findings
+from skde.cli.findings import ENRICHMENT, FILES, show_findings, stale_findings, write_findings
 from skde.cli.inputs import open_study, show_samples
 from skde.cli.messages import step
 from skde.cli.options import NONE
@@ -53,11 +52,9 @@ def run_analysis(given: dict[str, Any], warned: list[str]) -> None:
     step(f"Testing with {name}")
     method.fit(data)
     enrichment = over_representation(method, gene_sets, alpha=method.alpha) if gene_sets else None
-    if enrichment is None and (out / ENRICHMENT).exists():
-        warnings.warn(f"{out / ENRICHMENT} is from an earlier run, not this one.", stacklevel=1)
 
     step("Writing the results and the report")
-    with staged(out) as folder:
+    with staged(out, [ENRICHMENT], stale_findings(out, enrichment is not None)) as folder:
         write_findings(
             folder,
             method,

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from skde.cli.inputs import open_study, show_samples
 from skde.cli.messages import show_table, step, translate
-from skde.cli.outputs import check_outputs, staged, write_record
+from skde.cli.outputs import CACHE, check_outputs, staged, write_record
 from skde.cli.settings import add_networks, make_estimators
 from skde.introspection import tests_cells
 from skde.io import write_tsv
@@ -21,7 +21,6 @@ from skde.plotting import comparison_boxplot
 from skde.report.summaries import parameters
 from skde.simulation import audit, compare, summarize
 
-CACHE = ".skde-cache"
 _SUFFIXES = (".tsv", "_repeats.tsv", ".png", ".json")
 
 
@@ -70,7 +69,7 @@ def _cluster(address: str | None) -> Iterator[None]:
     if address is None:
         yield
         return
-    distributed = require("distributed", "dask", "--scheduler")
+    distributed = require("distributed", "--scheduler")
     with distributed.Client(address), joblib.parallel_config(backend="dask"):
         yield
 

@@ -1,5 +1,6 @@
 """Print and save what a fit found."""
 
+import warnings
 from pathlib import Path
 from textwrap import indent
 from typing import Any
@@ -8,7 +9,7 @@ import click
 import pandas as pd
 
 from skde.cli.messages import show_table, translate
-from skde.cli.outputs import write_record
+from skde.cli.outputs import is_recorded, write_record
 from skde.io import write_tsv, write_xlsx
 from skde.plotting.selection import COMPARISON, comparison_names, count_calls, strongest
 from skde.report import write_report
@@ -17,6 +18,17 @@ from skde.report.summaries import parameters, skipped_lines
 FILES = ("results.tsv", "results.xlsx", "report.html", "run.json")
 ENRICHMENT = "enrichment.tsv"
 _FITTED = ("gamma_", "beta_gene_", "beta_cell_", "converged_", "n_matched_genes_")
+
+
+def stale_findings(out: Path, rewritten: bool) -> list[Path]:
+    """Return the earlier run's files that this one will not replace, unless they were edited."""
+    file = out / ENRICHMENT
+    if rewritten or not file.exists():
+        return []
+    if is_recorded(file, out / "run.json"):
+        return [file]
+    warnings.warn(f"{file} is not from this run. It may be your own, so it stays.", stacklevel=1)
+    return []
 
 
 def show_findings(method: Any) -> None:

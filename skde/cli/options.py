@@ -96,7 +96,7 @@ file_hints = _together(
     click.option(
         "--genes-in", type=click.Choice(["rows", "columns"]), help="A count table's orientation."
     ),
-    click.option("--id-column", metavar="COL", help="The column that names a count table's rows."),
+    click.option("--id-column", metavar="COL", help="The column that names the rows or genes."),
     click.option("--sheet", metavar="NAME", help="The workbook's sheet of counts."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The tables' decimal mark."),
 )

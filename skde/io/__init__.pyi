@@ -1,5 +1,6 @@
 from .atomic import atomic_path as atomic_path
 from .counts.reader import read_counts as read_counts
+from .export.files import read_results as read_results
 from .export.files import write_tsv as write_tsv
 from .export.files import write_xlsx as write_xlsx
 from .export.objects import pseudobulk_to_anndata as pseudobulk_to_anndata

@@ -18,6 +18,8 @@ from skde.plotting.selection import (
 )
 from skde.plotting.style import DOWN, INK, SMALL, UP, caption, plain, prepare
 
+_UNTESTED, _UNCALLED, _CALLED = -1, 0, 1
+
 
 def calls_per_cell_type(
     results: Any, *, contrast: str | None = None, most: int = 40, ax: Axes | None = None
@@ -69,6 +71,7 @@ def upset(
     """Plot how the calls overlap between cell types, or between methods (Lex et al. 2014).
 
     A bar counts the calls that are in exactly the sets marked beneath it, in either direction.
+    A grey dot is a set that tested them and did not call them; a cross is one that did not test.
 
     Parameters
     ----------
@@ -83,9 +86,9 @@ def upset(
         Where to draw; by default, a new figure.
     """
     member = _membership(results, cell_type, contrast)
-    sizes = member.sum().sort_values(ascending=False, kind="stable").head(most_sets)
+    sizes = (member == _CALLED).sum().sort_values(ascending=False, kind="stable").head(most_sets)
     kept = member[sizes.index]
-    overlaps = kept[kept.any(axis=1)].value_counts()
+    overlaps = kept[(kept == _CALLED).any(axis=1)].value_counts()
     shown = overlaps.head(most_bars)
     ax = prepare(ax, (2.8 + 0.3 * max(len(shown), 6), 2.6 + 0.24 * len(sizes)))
 
@@ -94,9 +97,12 @@ def upset(
     places = np.arange(len(shown))
     bars = ax.bar(places, shown.to_numpy() / shown.max(), 0.7, color=DOWN)
     ax.bar_label(bars, [f"{n:,}" for n in shown], fontsize=SMALL - 1, padding=2)
-    ax.plot(np.repeat(places, len(rows)), np.tile(rows, len(places)), "o", ms=7, color="#E2E2E2")
-    for place, inside in enumerate(shown.index):
-        marked = rows[np.array(inside, bool).ravel()]
+    states = shown.index.to_frame().to_numpy()
+    for state, marker, size, colour in ((_UNCALLED, "o", 7, "#E2E2E2"), (_UNTESTED, "x", 4, INK)):
+        bar, row = np.nonzero(states == state)
+        ax.plot(bar, rows[row], marker, ms=size, color=colour)
+    for place, own in enumerate(states):
+        marked = rows[own == _CALLED]
         ax.plot(np.full(len(marked), place), marked, "o-", ms=7, lw=1.5, color=INK)
     ax.set_yticks(rows, [f"{plain(name)} ({n:,})" for name, n in sizes.items()])
     ax.set(xticks=[], xlim=(-0.7, max(len(shown), 6) - 0.3), ylim=(rows[-1] - 0.1, 1.15))
@@ -104,26 +110,25 @@ def upset(
     ax.spines[:].set_visible(False)
     title = "Overlap of the calls" + _top(len(shown), len(overlaps))
     hidden = f"the {len(sizes)} largest of {member.shape[1]} sets"
-    note = hidden if len(sizes) < member.shape[1] else ""
+    notes = [hidden] * (len(sizes) < member.shape[1])
+    note = "; ".join(["\N{MULTIPLICATION SIGN} not tested"] * (_UNTESTED in states) + notes)
     return caption(ax, title if len(shown) else "No gene was called", note)
 
 
 def _membership(results: Any, cell_type: Any, contrast: str | None) -> pd.DataFrame:
-    """Return a row for everything called, and a column of flags for each set."""
+    """Return a row for everything called, and a column with its state in each set."""
     if isinstance(results, Mapping):
-        sets = {}
-        for name, one in by_name(results).items():
-            table = tested_rows(one, cell_type, contrast)
-            called = table.loc[table["significant"], [*COMPARISON, "gene"]]
-            sets[name] = pd.MultiIndex.from_frame(called).to_flat_index()
+        tables = {n: tested_rows(one, cell_type, contrast) for n, one in by_name(results).items()}
+        keys = [*COMPARISON, "gene"]
     else:
-        table = tested_rows(results, cell_type, contrast)
-        index = count_calls(table).index
-        genes = table[table["significant"]].groupby(COMPARISON, observed=True)["gene"].unique()
+        table, keys = tested_rows(results, cell_type, contrast), ["gene"]
+        index, groups = count_calls(table).index, table.groupby(COMPARISON, observed=True)
         names = comparison_names(index, results)[0]
-        sets = {n: pd.Index(genes.get(key, [])) for n, key in zip(names, index, strict=True)}
-    called = pd.Index(list(dict.fromkeys(x for one in sets.values() for x in one)), dtype=object)
-    return pd.DataFrame({name: called.isin(list(one)) for name, one in sets.items()})
+        tables = dict(zip(names, map(groups.get_group, index), strict=True))
+    calls = {name: table.set_index(keys)["significant"] for name, table in tables.items()}
+    called = pd.concat([own[own] for own in calls.values()]).index.unique()
+    states = {n: own.astype(int).reindex(called, fill_value=_UNTESTED) for n, own in calls.items()}
+    return pd.DataFrame(states)
 
 
 def _top(shown: int, total: int) -> str:

@@ -58,17 +58,20 @@ def heatmap(
         table = table[pd.MultiIndex.from_frame(table[COMPARISON]).isin(columns)]
     chosen = _chosen(table, genes)
     rows = table[table["gene"].isin(chosen)].set_index([*COMPARISON, "gene"])
+    # Bare z-scores have no fold change, and a blank would say that they were not tested.
+    effect = "log2_fold_change" if table["log2_fold_change"].notna().any() else "z"
     change, called = (
         rows[name].astype(float).unstack("gene").reindex(index=columns, columns=chosen).to_numpy().T
-        for name in ("log2_fold_change", "significant")
+        for name in (effect, "significant")
     )
     ax = prepare(ax, (3.0 + 0.32 * max(len(columns), 4), 1.5 + 0.18 * len(chosen)))
-    _draw(ax, change, chosen, FOLD_CHANGE)
+    _draw(ax, change, chosen, "z" if effect == "z" else FOLD_CHANGE)
     ax.plot(*np.nonzero(called == 1)[::-1], "o", ms=3.5, color=INK, mec="white", mew=0.6)
     names, shared = comparison_names(columns, results)
     name_columns(ax, range(len(columns)), names)
     note = f"; top {len(columns)} of {len(counts):,} columns" if len(columns) < len(counts) else ""
-    return caption(ax, plain(shared), f"dots mark calls{note}")
+    untested = "\ngrey: not tested" if np.isnan(change).any() else ""
+    return caption(ax, plain(shared), f"dots mark calls{note}{untested}")
 
 
 def sample_heatmap(
@@ -114,7 +117,7 @@ def _chosen(table: pd.DataFrame, genes: int | Iterable[str]) -> list:
         chosen = choose_genes(genes, table["gene"])
     else:
         top = strongest(table).drop_duplicates("gene").head(genes)
-        chosen = top.sort_values("log2_fold_change", ascending=False)["gene"].tolist()
+        chosen = top.sort_values(["log2_fold_change", "z"], ascending=False)["gene"].tolist()
     if not chosen:
         raise ValueError("genes must name or count at least one gene.")
     return chosen

@@ -52,7 +52,7 @@ def comparisons(
     pictures = []
     for key, count in busiest(counts, MOST_COMPARISONS).iterrows():
         rows = groups.get_group(key)
-        panels = [partial(plotting.volcano, rows)]
+        panels = [partial(plotting.volcano, rows)] if rows["log2_fold_change"].notna().any() else []
         if "mean_test" in rows and rows["mean_test"].notna().any():
             panels.append(partial(plotting.ma, rows, input_scale=scale))
         panels.append(partial(plotting.pvalue_histogram, rows))

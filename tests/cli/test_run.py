@@ -52,7 +52,24 @@ def test_run_shows_and_records_what_it_did(skde_):
     assert len(pd.read_excel("out/results.xlsx")) == de.results_["significant"].sum()
     assert pd.read_csv("out/enrichment.tsv", sep="\t")["significant"].iloc[0]
     assert len(list(Path("out").iterdir())) == 5
-    assert "enrichment.tsv is from an earlier run" in skde_(LIMMA)
+
+
+def test_a_folder_holds_one_run_and_the_user_s_own_files(skde_, cells):
+    Path("sets.gmt").write_text("=up\t-\t" + "\t".join(cells.var_names[:10]))
+    skde_(f"{LIMMA} --gene-sets sets.gmt")
+    assert "\t'=up\t" in Path("out/enrichment.tsv").read_text()
+    own = ["notes.txt", ".skde-notes/mine.txt", ".skde-cache/fit", ".skde-audit123/audit.tsv"]
+    for name in [*own, ".skde-killed01/enrichment.tsv", ".skde-killed02/.skde-a/results.tsv"]:
+        Path("out", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("out", name).write_text("text")
+    skde_(LIMMA)
+    expected = {"results.tsv", "results.xlsx", "report.html", "run.json"}
+    assert {p.name for p in Path("out").iterdir()} == expected | {n.split("/")[0] for n in own}
+
+    skde_(f"{LIMMA} --gene-sets sets.gmt")
+    Path("out/enrichment.tsv").write_text("my own")
+    assert "not from this run" in skde_(LIMMA)
+    assert Path("out/enrichment.tsv").read_text() == "my own"
 
 
 def test_the_counts_are_read_once_and_from_disk(skde_, cells, monkeypatch):

@@ -3,6 +3,7 @@
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
@@ -78,10 +79,38 @@ def test_bars_count_the_calls_and_say_when_some_are_left_out(limma, ax):
     assert "top 2 of 3" in ax.get_title("left")
 
 
-def test_upset_counts_exclusive_overlaps(limma, ax):
+def test_upset_counts_exclusive_overlaps_and_tells_untested_from_unchanged(limma, ax):
     plotting.upset(limma, ax=ax)
-    sets = limma.results_.query("significant").groupby("gene")["cell_type"].agg(frozenset)
-    assert list(map(int, texts(ax.texts))) == sets.value_counts().tolist()
+    table = limma.results_
+    states = table["significant"].map({True: "called", False: "o"}).where(table["z"].notna(), "x")
+    patterns = states.groupby(table["gene"]).agg(tuple)
+    patterns = patterns[patterns.map(lambda pattern: "called" in pattern)].value_counts()
+    assert list(map(int, texts(ax.texts))) == patterns.tolist()
+    [crosses] = [line for line in ax.lines if line.get_marker() == "x"]
+    assert len(crosses.get_xdata()) == sum(pattern.count("x") for pattern in patterns.index) > 0
+    assert "not tested" in ax.get_xlabel()
+
+
+def test_upset_of_methods_sets_apart_what_one_did_not_test(limma, ax):
+    table = limma.results_
+    plotting.upset({"all": table, "most": table.drop(table.query("significant").index[:3])}, ax=ax)
+    assert texts(ax.texts)[1] == "3" and "not tested" in ax.get_xlabel()
+
+
+def test_bare_z_scores_are_drawn_in_their_own_direction(ax, tmp_path):
+    z = np.random.default_rng(0).normal(size=(2, 400))
+    z[:, :20], z[:, 20:30] = -9, 9
+    de = skde.MRFDifferentialExpression(evidence="precomputed").fit(pd.DataFrame(z).add_prefix("g"))
+    plotting.heatmap(de, genes=["g0", "g20"], ax=ax)
+    assert np.sign(ax.images[0].get_array().filled(0)).tolist() == [[-1, -1], [1, 1]]
+    down, up = plotting.calls_per_cell_type(de, ax=ax).containers
+    assert (down.datavalues <= -20).all() and (up.datavalues < 20).all()
+    sets = skde.enrichment.over_representation(de, {"low": [f"g{i}" for i in range(20)]})
+    assert set(sets.query("significant")["direction"]) == {"down"}
+    skde.report.write_report(de, tmp_path / "report.html")
+    assert f"{-down.datavalues[0]:.0f} down" in (tmp_path / "report.html").read_text(
+        encoding="utf-8"
+    )
 
 
 def test_upset_of_methods_compares_rows(limma, ax):

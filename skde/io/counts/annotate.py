@@ -15,8 +15,14 @@ from skde.io.parsing.names import LABELS, clean, cleaned, fold, unique_genes
 from skde.io.parsing.source import FileError, warn
 from skde.validation.choices import listing
 
+_SAMPLE_ID = re.compile(r"(?:sample|library|folder)?(?:id|name)?|column1")
 MOST_UNNAMED_SAMPLES = 1000
 FEWEST_DETECTED_IN_SAMPLES = 0.25
+# htseq-count and STAR append their tallies of unassigned reads as if they were genes.
+_TALLY = re.compile(
+    r"X?__\w+|N_(?:unmapped|multimapping|noFeature|ambiguous)"
+    r"|no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique"
+)
 
 
 def from_table(
@@ -42,6 +48,12 @@ def from_table(
         match = matches[genes_in]
     elif genes_in is None:
         genes_in = "columns" if "condition" in map(fold, table.annotations) else "rows"
+    if table.headless and genes_in == "rows" and (match is None or (match.rows < 0).any()):
+        raise FileError(
+            path,
+            f"the first row ({listing([table.id_name, *table.columns], 4)}) looks like counts. Add "
+            "a row of sample names above it or, if these are the names, head the genes 'gene'.",
+        )
 
     if genes_in == "rows":
         values, names, genes = table.values.T, table.columns, table.rows
@@ -49,6 +61,9 @@ def from_table(
     else:
         values, names, genes = table.values, table.rows, table.columns
         obs, var = _own_labels(path, table, columns), pd.DataFrame(index=genes)
+    if (tallies := np.array([bool(_TALLY.fullmatch(gene)) for gene in genes])).any():
+        warn(path.name, f"dropped the tallies of unassigned reads: {listing(genes[tallies])}.")
+        values, genes, var = values[:, ~tallies], genes[~tallies], var[~tallies]
     if len(table.annotations.columns):
         warn(path.name, f"read {listing(table.annotations)} as annotation, not as counts.")
     if metadata is not None and match is not None:
@@ -79,11 +94,13 @@ def add_metadata(adata: AnnData, metadata: Metadata, columns: Sequence[str]) -> 
     if match.size < len(metadata.frame) or len(metadata.frame) < adata.n_obs:
         shared = {fold(name): name for name in adata.obs}
         for column in sorted(metadata.frame, key=lambda name: fold(name) != "sample"):
-            if fold(column) in shared and metadata.frame[column].is_unique:
-                values = cleaned(adata.obs[shared[fold(column)]])
+            key = fold(column)
+            own = shared.get("sample" if key not in shared and _SAMPLE_ID.fullmatch(key) else key)
+            if own and metadata.frame[column].is_unique:
+                values = cleaned(adata.obs[own])
                 found = metadata.match(values, [column])
                 if found.size >= match.size and (found.rows >= 0).sum() > (match.rows >= 0).sum():
-                    match, names, joined_on = found, values, [shared[fold(column)]]
+                    match, names, joined_on = found, values, [own]
                     break
     labels = _alias(metadata.labels(match, names), columns)
     labels = labels.drop(columns=joined_on, errors="ignore")

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,17 +18,14 @@ from skde.validation.choices import listing, position
 _ID = re.compile(
     r"(?:ensembl|entrez|hgnc|mgi|ncbi|external)?"
     r"(?:genes?|features?|transcript|protein|probe|tracking|target|row)?"
-    r"(?:id|(?<=.)ids|idref|names?|symbols?)?|(?:sample|cell|barcode)(?:s|id|name)?"
+    r"(?:id|(?<=.)ids|idref|names?|symbols?)?|(?:sample|cell|barcode)(?:s|id|name)?|bcwells"
 )
 _ANNOTATION = re.compile(
     r"(?:gene|transcript|effective|exon)?(?:chr|chrom|chromosome|chromosomename|seqnames?|start|end"
     r"|stop|strand|length|len|width|biotype|description|gccontent)(?:bp|kb|position)?"
     r"|(?:grand)?total|sum"
 )
-# htseq-count and STAR append their tallies of unassigned reads as if they were genes.
-_SUMMARY = re.compile(
-    r"__\w+|N_(?:unmapped|multimapping|noFeature|ambiguous)|(?i:(?:grand )?totals?:?|sum)"
-)
+_TOTAL = re.compile(r"(?i:(?:grand )?totals?:?|sum)")
 _SAMPLED_CELLS = 20_000
 
 _Parts = tuple[np.ndarray, pd.DataFrame]
@@ -43,37 +40,35 @@ class CountTable:
     columns: pd.Index
     annotations: pd.DataFrame
     id_name: str = ""
+    headless: bool = False  # whether the header could as well be a gene's counts
 
 
 def read_count_table(
-    path: Path, sheet: str | None, id_column: str | None, decimal: str | None
+    path: Path, sheet: str | None, id_column: str | None, decimal: str | None, metadata: Any = None
 ) -> CountTable:
-    """Read delimited text or a sheet."""
+    """Read delimited text or a sheet. ``metadata`` tells a sample "end" from an annotation."""
     table = Table(path, sheet)
     header = table.header
     if not table.rows:
         raise FileError(path, "has a header but no rows.")
     peek = pd.DataFrame(table.rows, dtype=object)
     cells = peek.to_numpy()
+    samples = [] if metadata is None else [c for _, c in metadata.items() if c.is_unique]
     text = [
         i
         for i, name in enumerate(header)
         if not name
-        or is_annotation(name)
+        or (is_annotation(name) and not any(c.isin([name]).any() for c in samples))
         or not (any(map(is_number, cells[:, i])) or MISSING.issuperset(cells[:, i]))
     ]
     ids = choose_ids(path, header, peek, text, id_column)
     numeric = sorted(set(range(len(header))) - {ids, *text})
-    if numeric and not is_annotation(header[ids]) and all(is_number(header[i]) for i in numeric):
-        warn(
-            path.name,
-            f"the first row ({listing(header, 4)}) is read as the header, but looks "
-            "like counts. Add a row of sample names if it is.",
-        )
     sample = cells[:, numeric].ravel()[:_SAMPLED_CELLS]
     decimal = decimal or decimal_mark(path, sample, counts=True)
     values, texts = _read_plain(table, numeric, decimal) or _read_any(table, numeric, ids, decimal)
-    return assemble(path, values, texts, header, ids)
+    headless = not (id_column or is_annotation(header[ids]))
+    headless &= all(is_number(header[i]) for i in numeric)
+    return replace(assemble(path, values, texts, header, ids), headless=headless)
 
 
 def _read_plain(table: Table, numeric: list[int], decimal: str | None) -> _Parts | None:
@@ -114,10 +109,15 @@ def _read_any(table: Table, numeric: list[int], ids: int, decimal: str | None) -
     return frame[numeric].to_numpy(), frame[texts]
 
 
+def is_id(name: str) -> bool:
+    """Recognise the header of a column of names, such as ``gene_id`` or ``barcode``."""
+    return bool(_ID.fullmatch(fold(name)))
+
+
 def is_annotation(name: str) -> bool:
     """Recognise the columns that describe a row, even when they hold numbers."""
     name = fold(name)
-    return name in FOLDED_LABELS or bool(_ID.fullmatch(name) or _ANNOTATION.fullmatch(name))
+    return name in FOLDED_LABELS or is_id(name) or bool(_ANNOTATION.fullmatch(name))
 
 
 def choose_ids(
@@ -127,9 +127,12 @@ def choose_ids(
     if id_column is not None:
         return position("id_column", fold(id_column), map(fold, header))
     filled = [i for i in text if (peek[i] != "").any()]
-    candidates = [i for i in filled if _ID.fullmatch(fold(header[i]))]
+    candidates = [i for i in filled if is_id(header[i])]
     candidates += [i for i in filled if not is_annotation(header[i])]
-    named = [i for i in candidates if not _counts_rows(peek[i])]
+    named = [i for i in candidates if not counts_rows(peek[i])]
+    headed = [i for i in named if header[i] and is_id(header[i])]
+    if headed and not header[0] and peek[0].str.isdecimal().all():
+        return headed[0]  # After sorting or filtering, row numbers no longer count up.
     if filled[:1] == [0] and 0 in named:
         return 0
     if not candidates:
@@ -141,7 +144,7 @@ def choose_ids(
     return (named or candidates)[0]
 
 
-def _counts_rows(cells: pd.Series) -> bool:
+def counts_rows(cells: pd.Series) -> bool:
     """Recognise the row numbers that R and pandas write by default."""
     numbers = list(map(str, range(len(cells) + 1)))
     return list(cells) in (numbers[:-1], numbers[1:])
@@ -181,7 +184,7 @@ def assemble(
     notes.columns = [header[i] or f"column {i + 1}" for i in notes.columns]
 
     blank = pd.isna(values).all(axis=1)
-    drop = blank | np.array([not name or bool(_SUMMARY.fullmatch(name)) for name in rows], bool)
+    drop = blank | np.array([not name or bool(_TOTAL.fullmatch(name)) for name in rows], bool)
     if (lost := drop & ~(blank & (rows == ""))).any():
         warn(
             path.name,

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -10,11 +11,23 @@ from anndata import AnnData
 from skde.io.counts import r, stores, tenx
 from skde.io.counts.annotate import add_metadata, from_table
 from skde.io.counts.count_table import read_count_table
+from skde.io.counts.folders import read_folder
 from skde.io.counts.metadata import read_metadata
-from skde.io.parsing.names import unique_genes
+from skde.io.parsing.names import fold, unique_genes
 from skde.io.parsing.numbers import check_decimal
 from skde.io.parsing.source import FileError, FilePath, reading, suffix
-from skde.validation.choices import unknown
+from skde.io.parsing.workbook import WORKBOOKS
+from skde.matrix.gene_names import gene_names
+from skde.validation.choices import position, unknown
+
+_CONVERSIONS = {
+    **dict.fromkeys((".h5seurat", ".qs", ".qs2", ".robj"), r.EXPORT_ADVICE),
+    ".h5mu": "holds several kinds of data. Save its RNA as .h5ad, after pip install mudata:\n"
+    '    data = mudata.read_h5mu(path); data.push_obs(); data["rna"].write_h5ad("rna.h5ad")',
+    ".loom": "is a Loom file. Save it as .h5ad, after pip install scanpy loompy:\n"
+    '    scanpy.read_loom(path).write_h5ad("counts.h5ad")',
+    **dict.fromkeys((".tar", ".tgz", ".zip"), "is an archive. Unpack it, and give the folder."),
+}
 
 
 def read_counts(
@@ -35,9 +48,9 @@ def read_counts(
     Parameters
     ----------
     path : path-like
-        An .h5ad file, a Zarr folder, a Matrix Market folder or file, Cell Ranger's .h5, a table
-        in delimited text (compressed or not) or .xlsx, or a matrix or data frame in .rds or
-        .RData.
+        An .h5ad file, a Zarr folder, a Matrix Market folder or file, Cell Ranger's .h5, a folder
+        with one of the last two for each sample, a table in delimited text (compressed or not) or
+        .xlsx, or a matrix or data frame in .rds or .RData.
     metadata : path-like or DataFrame, optional
         A table of labels, matched to the counts by name. It has a row for each sample or cell,
         or for each value of a column that it shares with ``obs``.
@@ -52,7 +65,7 @@ def read_counts(
         A table's orientation. By default the metadata's names settle it; without metadata, genes
         are in rows unless the table has a ``condition`` column.
     id_column : str, optional
-        The column that names a table's rows, such as the symbols beside Ensembl ids.
+        The column that names a table's rows, or else the genes, such as the symbols beside ids.
     sheet : str, optional
         The workbook's sheet; by default, the first that holds a table.
     decimal : {".", ","}, optional
@@ -74,26 +87,38 @@ def read_counts(
         raise unknown("genes_in", genes_in, ["rows", "columns"])
     labels = None if metadata is None else read_metadata(metadata, decimal)
     kind = suffix(path)
+    if kind in _CONVERSIONS:
+        raise FileError(path, _CONVERSIONS[kind])
+    if sheet is not None and kind not in WORKBOOKS:
+        raise FileError(path, f"is no workbook, so it has no sheet={sheet!r}.")
     with reading(path, "counts"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Variable names are not unique")  # unique_genes says so
-        if kind in {".h5seurat", ".qs", ".robj"}:
-            raise FileError(path, r.EXPORT_ADVICE)
+        read_cells = partial(tenx.read_cells, genes_in=genes_in)
         if kind == ".h5ad":
             adata = stores.read_h5ad(path, backed)
         elif kind == ".zarr" or any((path / name).exists() for name in ["zarr.json", ".zgroup"]):
             adata = stores.read_zarr(path, backed)
-        elif kind == ".mtx" or path.is_dir():
-            adata = tenx.read_matrix_market(path)
-        elif kind in {".h5", ".hdf5"}:
-            adata = tenx.read_h5(path)
+        elif path.is_dir():
+            adata = read_folder(path, read_cells)
+        elif kind in {".mtx", ".h5", ".hdf5"}:
+            adata = read_cells(path)
         elif kind in r.SUFFIXES:
             return from_table(path, r.read_r_counts(path, id_column), labels, genes_in, columns)
         else:
-            table = read_count_table(path, sheet, id_column, decimal)
+            table = read_count_table(path, sheet, id_column, decimal, labels and labels.frame)
             return from_table(path, table, labels, genes_in, columns)
-    genes = unique_genes(path.name, adata.var_names)
-    if not adata.var_names.is_unique:
-        adata.var_names = genes
+    _name_genes(path, adata, id_column)
     if labels is not None:
         add_metadata(adata, labels, columns)
     return adata
+
+
+def _name_genes(path: Path, adata: AnnData, id_column: str | None) -> None:
+    if id_column is not None:
+        id_column = adata.var.columns[position("id_column", fold(id_column), map(fold, adata.var))]
+    if adata.raw is not None:  # first, as it may take its names from var
+        adata.raw.var.index = gene_names(adata, "raw", id_column).rename(None)
+        adata.raw.var.drop(columns="_index", errors="ignore", inplace=True)
+    genes = unique_genes(path.name, gene_names(adata, None, id_column))
+    if not genes.equals(adata.var_names):
+        adata.var_names = genes

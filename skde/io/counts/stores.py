@@ -34,7 +34,7 @@ def read_h5ad(path: Path, backed: bool) -> AnnData:
 
 def read_zarr(path: Path, backed: bool) -> AnnData:
     """Read a Zarr folder."""
-    root = require("zarr", "zarr", "Reading Zarr").open_group(str(path), mode="r")
+    root = require("zarr", "Reading Zarr").open_group(str(path), mode="r")
     _check(path, root)
     return _on_disk(root) if backed else anndata.read_zarr(root)
 

@@ -1,4 +1,4 @@
-"""Write a result table as text, or as a workbook for spreadsheet users."""
+"""Write a result table as text or as a workbook, and read the text back."""
 
 import math
 import re
@@ -10,18 +10,20 @@ import orjson
 import pandas as pd
 
 from skde.io.atomic import atomic_path
-from skde.io.parsing.source import OPENERS, FilePath
+from skde.io.parsing.names import as_text, as_written
+from skde.io.parsing.source import OPENERS, FilePath, reading
 from skde.io.parsing.workbook import MAX_ROWS
 from skde.results import as_table
 
 BLOCK_ROWS = 20_000
-_LABELS = {"contrast", "cell_type", "gene"}
+_LABELS = {"contrast", "cell_type", "gene", "gene_set", "genes", "sample", "method", "scenario"}
 
 
 def write_tsv(results: Any, path: FilePath) -> None:
     """Write every row as tab-separated UTF-8, replacing ``path`` only once it is complete.
 
-    Numbers keep all their digits, names are unchanged, and a missing value is an empty cell.
+    Numbers keep all their digits, and a missing value is an empty cell. Text that a spreadsheet
+    would run, such as ``=1+1``, gets an apostrophe before it, which `read_results` takes off.
 
     Parameters
     ----------
@@ -39,8 +41,36 @@ def write_tsv(results: Any, path: FilePath) -> None:
             handle.write(b"\n".join(map(b"\t".join, zip(*columns, strict=True))) + b"\n")
 
 
+def read_results(path: FilePath) -> pd.DataFrame:
+    """Read a table that `write_tsv` or the command line wrote, with exact numbers and names.
+
+    Parameters
+    ----------
+    path : path-like
+        The file, compressed or not.
+
+    Returns
+    -------
+    DataFrame
+        Genes and labels are text, even ``NA`` and ``007``.
+    """
+    with reading(Path(path), "a result table"):
+        table = pd.read_table(
+            path,
+            dtype=dict.fromkeys(_LABELS, str),
+            keep_default_na=False,
+            na_values=[""],
+            float_precision="round_trip",
+            low_memory=False,
+        )
+    for name in table.select_dtypes(exclude=["number", "bool"]):
+        texts = [text for text in table[name].unique() if isinstance(text, str)]
+        table[name] = table[name].replace({t: as_written(t) for t in texts if t.startswith("'")})
+    return table.rename(columns=as_written)
+
+
 def _quoted(value: Any) -> bytes:
-    text = str(value)
+    text = as_text(value) if isinstance(value, str) else str(value)
     return (
         '"{}"'.format(text.replace('"', '""')) if re.search('[\t\r\n"]', text) else text
     ).encode()

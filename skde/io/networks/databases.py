@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from skde.io.parsing.names import clean, fold
+from skde.io.parsing.names import clean, fold, unquote
 from skde.io.parsing.numbers import decimal_mark, to_numbers
 from skde.io.parsing.source import FileError, lines, open_text, reading
 from skde.io.parsing.table import Row, Table
@@ -27,10 +27,15 @@ _BIOGRID = {
 _STRING = {"gene_a": "protein1", "gene_b": "protein2", "score": "combinedscore"}
 _STRING_ID = re.compile(r"(\d+)\.(.+)")
 # In order of trust. BioGRID's MITAB gives the symbol as the first of its locuslink names.
+_QUOTED = r'"(?:[^"\\]|\\.)+"'
+_GENE_NAME = re.compile(rf'(?:^|\|)[^:|]*:({_QUOTED}|[^|"]+)\(gene name\)')
+_LOCUS_NAME = re.compile(
+    rf'(?:locuslink|hgnc):(?!"?(?:HGNC:)?\d+"?(?:\||$))({_QUOTED}|[^|"]+)(?<!synonym\))(?:\||$)'
+)
 _MITAB_NAMES = [
-    ("aliases", re.compile(r':"?([^|:"]+)"?\(gene name\)')),
-    ("alternatives", re.compile(r':"?([^|:"]+)"?\(gene name\)')),
-    ("alternatives", re.compile(r"(?:locuslink|hgnc):([A-Za-z][^|(:]*)(?:\||$)")),
+    ("aliases", _GENE_NAME),
+    ("alternatives", _GENE_NAME),
+    ("alternatives", _LOCUS_NAME),
 ]
 
 
@@ -50,10 +55,11 @@ def _read(table: Table, roles: dict[int, str], *, header: bool = True) -> pd.Dat
     return table.read(header=header, usecols=list(roles), quoting=quoting).rename(columns=roles)
 
 
-def _extract(cells: pd.Series, pattern: re.Pattern[str], group: int = 1) -> np.ndarray:
+def _extract(cells: pd.Series, pattern: re.Pattern[str]) -> np.ndarray:
     """Search each distinct cell once, as a protein recurs in hundreds of rows."""
     codes, texts = pd.factorize(cells)
-    found = [match[group] if (match := pattern.search(text)) else "" for text in texts]
+    matches = (pattern.search(unquote(text)) for text in texts)
+    found = [unquote(match[1].replace('\\"', '""')) if match else "" for match in matches]
     return np.array(found, dtype=object)[codes]
 
 

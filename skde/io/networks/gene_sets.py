@@ -1,10 +1,13 @@
 """Read gene sets in the GMT format."""
 
-import csv
+import re
 from pathlib import Path
 
-from skde.io.parsing.names import clean, report_dates
+from skde.io.parsing.names import clean, report_dates, unquote
 from skde.io.parsing.source import FileError, FilePath, lines, open_text, reading
+
+# Enrichr's libraries may give a gene as "TP53,1.0", but yeast's ARG5,6 is a name.
+_WEIGHT = re.compile(r",\s*-?\d+\.\d+(?:[eE][-+]?\d+)?$")
 
 
 def read_gene_sets(path: FilePath) -> dict[str, list[str]]:
@@ -26,15 +29,14 @@ def read_gene_sets(path: FilePath) -> dict[str, list[str]]:
         for number, line in enumerate(lines(path, handle), 1):
             if not line.strip() or line.startswith("#"):
                 continue
-            name, *rest = map(clean, next(csv.reader([line], delimiter="\t")))
+            name, *rest = (clean(unquote(cell)) for cell in line.split("\t"))
             if not name or not rest:
                 raise FileError(
                     path,
                     f"line {number} is not a name, a description and genes, separated by tabs: "
                     f"{line.strip()[:60]!r}.",
                 )
-            # Enrichr's libraries may give a gene as "TP53,1.0".
-            genes = list(dict.fromkeys(gene.partition(",")[0] for gene in rest[1:] if gene))
+            genes = list(dict.fromkeys(_WEIGHT.sub("", gene) for gene in rest[1:] if gene))
             if sets.setdefault(name, genes) != genes:
                 raise FileError(path, f"line {number} repeats the name {name!r} with other genes.")
     if not any(sets.values()):

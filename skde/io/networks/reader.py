@@ -1,6 +1,5 @@
 """Read a gene or cell type network into a table of edges."""
 
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ from skde.io.networks import databases
 from skde.io.networks.edges import is_adjacency, node_columns, read_adjacency, read_edge_list
 from skde.io.parsing.names import clean, cleaned, report_dates
 from skde.io.parsing.numbers import check_decimal
-from skde.io.parsing.source import FileError, FilePath, reading, suffix
+from skde.io.parsing.source import FileError, FilePath, reading, suffix, warn
 from skde.io.parsing.table import Table
 from skde.validation.choices import listing, unknown
 
@@ -25,7 +24,9 @@ _ORGANISMS = {
     ("worm", "caenorhabditis elegans"): ["6239"],
     ("arabidopsis", "arabidopsis thaliana"): ["3702"],
     ("yeast", "saccharomyces cerevisiae"): ["559292", "4932"],
+    ("all",): [],
 }
+_OWN_SHARE = 0.9  # A file on one organism has that organism in nearly every edge.
 
 
 def read_network(
@@ -44,6 +45,7 @@ def read_network(
         The file, compressed or not. SIF is recognised by its suffix, the others by content.
     organism : str or int, optional
         Keep edges with both ends in this organism: an NCBI taxon id, or a name such as "human".
+        By default, the one that the file is about. ``"all"`` keeps every edge.
     min_score : float, optional
         Keep edges with at least this score or weight. For STRING, 700 and 0.7 mean the same.
     string_info : path-like, optional
@@ -102,15 +104,21 @@ def _in_organism(path: Path, edges: pd.DataFrame, taxa: list[str] | None) -> np.
             raise FileError(path, "names no organisms, so it cannot be filtered by one.")
         return np.ones(len(edges), dtype=bool)
     codes, names = _encode(edges["taxon_a"], edges["taxon_b"])
+    # An edge within one organism counts once for it.
+    n_edges = np.bincount(np.append(codes[0], codes[1, codes[0] != codes[1]]))
     present = [names[i] for i in np.argsort(-np.bincount(codes.ravel())) if names[i]]
-    if taxa is None:
-        if len(present) > 1:
-            warnings.warn(
-                f"{path.name} mixes organisms (taxon ids {listing(present, 5)}), whose symbols "
-                "can coincide. Pass organism to keep one.",
-                stacklevel=3,
-            )
+    if taxa == [] or (taxa is None and len(present) < 2):
         return np.ones(len(edges), dtype=bool)
+    if taxa is None:
+        # Symbols match without regard to case, so a mouse's Actb would pass for a human ACTB.
+        if n_edges[names.get_loc(present[0])] < _OWN_SHARE * len(edges):
+            raise FileError(
+                path,
+                f"mixes organisms (taxon ids {listing(present, 5)}), whose symbols can coincide. "
+                f"Keep one, as with organism={present[0]}, or all with organism='all'.",
+            )
+        taxa = present[:1]
+        warn(path.name, f"kept the edges within taxon {taxa[0]}, not {listing(present[1:], 5)}.")
     keep = names.isin(taxa)[codes].all(axis=0)
     if not keep.any():
         raise FileError(path, f"has no edge within taxon {taxa[0]}. It holds {listing(present)}.")
@@ -124,7 +132,7 @@ def _reaches(path: Path, edges: pd.DataFrame, min_score: float) -> np.ndarray:
     if scores.max() < min_score:
         raise FileError(path, f"no score reaches {min_score:g}; the highest is {scores.max():g}.")
     if unscored := scores.isna().sum():
-        warnings.warn(f"{path.name}: dropped {unscored:,} rows without a score.", stacklevel=3)
+        warn(path.name, f"dropped {unscored:,} rows without a score.")
     return (scores >= min_score).to_numpy()
 
 
@@ -139,7 +147,7 @@ def _simplify(path: Path, edges: pd.DataFrame) -> pd.DataFrame:
     codes, names = _encode(edges["gene_a"], edges["gene_b"])
     unnamed = names.isin(["", "-"])[codes]
     if lost := np.count_nonzero(unnamed[0] != unnamed[1]):
-        warnings.warn(f"{path.name}: dropped {lost:,} rows with an unnamed partner.", stacklevel=3)
+        warn(path.name, f"dropped {lost:,} rows with an unnamed partner.")
     keep = ~unnamed.any(axis=0) & (codes[0] != codes[1])
     if "weight" in edges:
         keep &= edges["weight"].to_numpy() != 0

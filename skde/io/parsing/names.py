@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from skde.io.parsing.source import warn
+from skde.matrix.gene_names import with_suffixes
 from skde.validation.choices import listing
 
 # Columns that hold labels, even when they look like numbers.
@@ -21,18 +22,37 @@ _DATE = re.compile(
 )
 # The day numbers of 2000 to 2036, which a date becomes when its cell format is lost.
 _SERIAL = re.compile(r"(?:3[6-9]|4\d)\d{3}")
+# What a spreadsheet would run. A bare sign or a number is harmless.
+_FORMULA = re.compile(r"'*(?![-+][\d.]*\Z)(?:\s*[-+=@\uff0b\uff0d\uff1d\uff20]|[\t\r])")
+
+
+def as_text(text: str) -> str:
+    """Put an apostrophe before a formula; also before one that has some, to stay reversible."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def as_written(text: str) -> str:
+    """Undo `as_text`."""
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
 def clean(name: Any) -> str:
     """Strip stray spaces, and spell accents and no-break spaces one way."""
-    return unicodedata.normalize("NFC", str(name)).replace("\xa0", " ").strip()
+    return unicodedata.normalize("NFC", as_written(str(name))).replace("\xa0", " ").strip()
 
 
 def cleaned(names: Iterable[Any]) -> pd.Index:
     """Apply `clean` to every name."""
     texts = list(map(str, names.tolist() if isinstance(names, pd.Series | pd.Index) else names))
-    plain = "".join(texts).isascii()  # True of barcodes, which come by the million.
+    whole = "".join(texts)
+    plain = whole.isascii() and "'" not in whole  # True of barcodes, which come by the million.
     return pd.Index(list(map(str.strip if plain else clean, texts)), dtype=object)
+
+
+def unquote(cell: str) -> str:
+    """Undo the quoting of a whole cell, in formats where any other quote is only text."""
+    cell = cell.strip()
+    return cell[1:-1].replace('""', '"') if re.fullmatch(r'"(?:[^"]|"")*"', cell) else cell
 
 
 def fold(name: Any) -> str:
@@ -69,6 +89,4 @@ def unique_genes(source: str, genes: Iterable[Any]) -> pd.Index:
         f"{len(repeated)} gene names are repeated: {listing(repeated)}. Later ones get "
         "the suffixes -1, -2 and so on.",
     )
-    from anndata.utils import make_index_unique
-
-    return make_index_unique(names)
+    return with_suffixes(names)

@@ -76,12 +76,12 @@ def lines(path: Path, handle: IO[str]) -> Iterator[str]:
         yield line
 
 
-def require(module: str, extra: str, purpose: str) -> ModuleType:
-    """Import an optional dependency, or name the extra that brings it."""
+def require(module: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
     try:
         return import_module(module)
     except ImportError as error:
-        raise ImportError(f"{purpose} needs {module}: pip install 'skde[{extra}]'") from error
+        raise ImportError(f"{purpose} needs {module}: pip install {module}") from error
 
 
 def check_shape(path: Path, n_cells: int, n_genes: int) -> None:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from skde.io.parsing.names import clean
 from skde.io.parsing.source import FileError, lines, open_text, suffix, warn
-from skde.io.parsing.workbook import sheet_as_text
+from skde.io.parsing.workbook import WORKBOOKS, sheet_as_text
 from skde.validation.choices import listing
 
 MAX_COLUMNS = 1_000_000
@@ -55,9 +55,9 @@ class Table:
         is_header: Callable[[Row], bool] = lambda row: False,
     ) -> None:
         self.path = path
-        if suffix(path) in {".xls", ".ods", ".numbers", ".zip", ".tar"}:
+        if suffix(path) in {".xls", ".ods", ".numbers", ".zip", ".tar", ".parquet", ".feather"}:
             raise FileError(path, "is not a format that skde reads. Unpack it, or save it as CSV.")
-        self._text = sheet_as_text(path, sheet) if suffix(path) in {".xlsx", ".xlsm"} else None
+        self._text = sheet_as_text(path, sheet) if suffix(path) in WORKBOOKS else None
         head = self._peek()
         self.separator = "\t" if self._text else _separator(head)
         rows, self._starts = _split(head, self.separator)

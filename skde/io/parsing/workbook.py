@@ -11,6 +11,7 @@ from zipfile import ZipFile
 from skde.io.parsing.source import FileError, warn
 from skde.validation.choices import listing, unknown
 
+WORKBOOKS = {".xlsx", ".xlsm"}
 MAX_UNPACKED_BYTES = 2_000_000_000
 MAX_ROWS = 1_048_576
 

@@ -113,7 +113,7 @@ def test_id_column(write):
 @pytest.mark.parametrize(
     ("extra", "message", "genes"),
     [
-        ("Total,9,9,9\n__no_feature,9,9,9\nSource: us\n", "dropped 3 rows", []),
+        ("Total,9,9,9\nSource: us\n", "dropped 2 rows", []),
         ("1-Mar,1,1,1\n45170,1,1,1\nMARCH2,1,1,1\n", "2 gene names", ["1-Mar", "45170", "MARCH2"]),
         ("CD4,1,1,1\n", "repeated: 'CD4'", ["CD4-1"]),
     ],
@@ -123,8 +123,8 @@ def test_odd_rows_are_reported(write, extra, message, genes):
         assert list(read_counts(write("c.csv", COUNTS + extra)).var_names) == GENES + genes
 
 
-def test_a_missing_header_is_reported(write):
-    with pytest.warns(UserWarning, match="looks like counts"):
+def test_a_missing_header_is_refused(write):
+    with pytest.raises(ValueError, match="looks like counts"):
         read_counts(write("c.csv", COUNTS.partition("\n")[2]))
 
 
@@ -216,3 +216,27 @@ def test_published_tables(shared):
         adata = read_counts(files / "rankcomp_expr.txt", metadata=files / "rankcomp_meta.txt")
     assert list(adata.obs["condition"]) == ["group1"] * 5 + ["group2"] * 5
     assert list(adata.obs["sample"]) == list(adata.obs_names)
+
+
+@pytest.mark.parametrize("genes_in", ["rows", "columns"])
+def test_tallies_of_unassigned_reads_are_no_genes(write, genes_in):
+    tallies = ["__no_feature", "X__ambiguous", "N_unmapped", "no_feature", "too_low_aQual"]
+    table = pd.DataFrame(1, ["A", *tallies, "B"], ["s1", "s2"])
+    text = (table if genes_in == "rows" else table.T).to_csv()
+    with pytest.warns(UserWarning, match="dropped the tallies"):
+        assert list(read_counts(write("c.csv", text), genes_in=genes_in).var_names) == ["A", "B"]
+
+
+def test_the_metadata_tells_samples_from_annotations_and_from_counts(write):
+    labels = pd.DataFrame({"sample": ["start", "end", "Total"], "condition": list("aab")})
+    path = write("c.csv", "gene,length,start,end,Total\nA,900,1,2,3\nB,800,4,5,6\n")
+    with pytest.warns(UserWarning, match="read 'length' as annotation"):
+        assert read_counts(path, metadata=labels).X.tolist() == [[1, 4], [2, 5], [3, 6]]
+    path = write("c.csv", "miRNA,101,102,103\nA,1,2,3\nB,4,5,6\n")
+    assert read_counts(path, metadata=labels.assign(sample=[101, 102, 103])).shape == (3, 2)
+
+
+@pytest.mark.filterwarnings("ignore:.*as annotation")
+def test_row_numbers_left_by_filtering_name_no_genes(write):
+    path = write("c.csv", '"","gene","s1","s2"\n"7","A",1,2\n"3","B",3,4\n')
+    assert list(read_counts(path).var_names) == ["A", "B"]

@@ -79,6 +79,30 @@ def test_cells_without_metadata_stay_unlabelled(tmp_path, adata):
     assert list(read.var_names[:2]) == ["A", "A-1"]
 
 
+@pytest.mark.parametrize("backed", [False, True])
+def test_id_column_names_the_genes_of_x_and_raw(tmp_path, adata, backed):
+    adata.var["feature_name"] = list("vwxyz")
+    adata.write_h5ad(path := tmp_path / "a.h5ad")
+    read = read_counts(path, backed=backed, id_column="Feature Name")
+    assert list(read.var_names) == list(read.raw.var_names) == list("vwxyz")
+
+
+@pytest.mark.parametrize("backed", [False, True])
+def test_raw_as_seuratdisk_writes_it(tmp_path, adata, backed):
+    adata.write_h5ad(path := tmp_path / "a.h5ad")
+    with h5py.File(path, "a") as root:
+        del root["raw/var"]
+        root["raw/var/_index"] = np.array(list("AACDE"), h5py.string_dtype())
+        root["raw/var"].attrs["_index"] = "_index"
+    assert list(read_counts(path, backed=backed).raw.var_names) == ["A", "A-1", "C", "D", "E"]
+
+
+@pytest.mark.parametrize(("name", "advice"), [("a.h5mu", "read_h5mu"), ("a.loom", "read_loom")])
+def test_other_containers_are_told_how_to_convert(write, name, advice):
+    with pytest.raises(ValueError, match=advice):
+        read_counts(write(name, b"\x89HDF"))
+
+
 def test_an_absurd_shape_is_refused(tmp_path, adata):
     adata.write_h5ad(path := tmp_path / "a.h5ad")
     with h5py.File(path, "a") as root:
@@ -136,6 +160,13 @@ R_SCRIPT = """
 m <- matrix(1:6, 3, dimnames = list(c("A", "NA", "C"), c("01", "s2")))
 saveRDS(m, "matrix.rds", compress = "xz")
 saveRDS(Matrix::Matrix(m, sparse = TRUE), "sparse.rds")
+saveRDS(as(Matrix::Matrix(m, sparse = TRUE), "TsparseMatrix"), "triplets.rds")
+saveRDS(as(Matrix::Matrix(m, sparse = TRUE), "RsparseMatrix"), "by_row.rds")
+saveRDS(Matrix::Matrix(m, sparse = FALSE), "dense.rds")
+saveRDS(data.frame(m, row.names = c(7157L, 60L, 2597L)), "entrez.rds")
+DFrame <- setClass("DFrame", representation(rownames = "character", listData = "list"))
+labels <- list(group = factor(c("b", "a")), age = c(NA, 3L), ok = c(TRUE, NA))
+saveRDS(DFrame(rownames = c("s2", "01"), listData = labels), "colData.rds")
 saveRDS(as.data.frame(m), "row_names.rds")
 counts <- data.frame(gene_name = rownames(m), m, check.names = FALSE, row.names = NULL)
 save(counts, file = "frame.RData")
@@ -154,17 +185,25 @@ def r_files(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("name", ["matrix.rds", "sparse.rds", "row_names.rds", "frame.RData"])
-def test_r_files(r_files, name):
-    read = read_counts(r_files / name, metadata=r_files / "meta.rds")
+@pytest.mark.parametrize("labels", ["meta.rds", "colData.rds"])
+@pytest.mark.parametrize(
+    "name", ["matrix", "sparse", "triplets", "by_row", "dense", "row_names", "frame"]
+)
+def test_r_files(r_files, name, labels):
+    read = read_counts(next(r_files.glob(f"{name}.*")), metadata=r_files / labels)
     assert dense(read.X).tolist() == [[1, 2, 3], [4, 5, 6]]
     assert list(read.var_names) == ["A", "NA", "C"]
-    assert read.obs[["sample", "condition"]].to_numpy().tolist() == [["01", "a"], ["s2", "b"]]
+    assert read.obs["condition"].to_dict() == {"01": "a", "s2": "b"}
+    assert sparse.issparse(read.X) or list(read.obs["sample"]) == ["01", "s2"]
+
+
+def test_numbers_as_row_names(r_files):
+    assert list(read_counts(r_files / "entrez.rds").var_names) == ["7157", "60", "2597"]
 
 
 def test_messages_about_r_files(r_files, monkeypatch):
     monkeypatch.setitem(sys.modules, "rdata", None)
     with pytest.raises(ValueError, match="GetAssayData"):
         read_counts(r_files / "seurat.rds")
-    with pytest.raises(ImportError, match=r"skde\[r\]"):
+    with pytest.raises(ImportError, match="pip install rdata"):
         read_counts(r_files / "matrix.rds")

@@ -1,9 +1,12 @@
+import csv
+from itertools import product
+
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
 
-from skde.io import atomic_path, write_tsv, write_xlsx
+from skde.io import atomic_path, read_network, read_results, write_tsv, write_xlsx
 
 GENES = ["SEPT2", "=1+1", "NA", "null", 'a\t"b"', "007", "é", "http://x.org"]
 
@@ -25,10 +28,26 @@ def table():
 def test_tsv_round_trip_is_exact(tmp_path, table, name, monkeypatch):
     monkeypatch.setattr("skde.io.export.files.BLOCK_ROWS", 3)
     write_tsv(table, tmp_path / name)
-    read = pd.read_table(
-        tmp_path / name, na_filter=False, converters={"z": lambda z: float(z or "nan")}
-    )
-    pd.testing.assert_frame_equal(read, table, check_exact=True)
+    read = read_results(tmp_path / name)
+    pd.testing.assert_frame_equal(read, table.astype({"cell_type": str}), check_exact=True)
+
+
+def test_no_text_can_run_in_a_spreadsheet_and_all_comes_back(tmp_path):
+    alphabet = ["=", "+", "-", "@", "'", '"', " ", "\t", "\r", "\n", "1", "a"]
+    texts = ["".join(chars) for n in (1, 2, 3) for chars in product(alphabet, repeat=n)]
+    table = pd.DataFrame({"gene": texts, "=note": texts[::-1], "z": -1.5})
+    write_tsv(table, tmp_path / "r.tsv")
+    with (tmp_path / "r.tsv").open(newline="") as handle:
+        cells = {cell for row in csv.reader(handle, delimiter="\t") for cell in row}
+    risky = {cell for cell in cells if cell.lstrip().startswith(tuple("=+-@"))}
+    assert risky == {"-1.5", "+", "-", "+1", "-1", "+11", "-11"}
+    pd.testing.assert_frame_equal(read_results(tmp_path / "r.tsv"), table)
+
+
+def test_a_network_comes_back_too(tmp_path):
+    network = pd.DataFrame({"gene_a": ["=A", "B"], "gene_b": ["C", "@D"]})
+    write_tsv(network, tmp_path / "n.tsv")
+    assert read_network(tmp_path / "n.tsv").to_numpy().tolist() == network.to_numpy().tolist()
 
 
 def test_xlsx_keeps_text_and_spills_over(tmp_path, table, monkeypatch):

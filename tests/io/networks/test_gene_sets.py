@@ -21,3 +21,9 @@ def test_hallmark(shared):
     sets = read_gene_sets(shared / "data/genesets/h.all.v7.0.symbols.gmt")
     assert len(sets) == 50
     assert len(sets["HALLMARK_TNFA_SIGNALING_VIA_NFKB"]) == 200
+
+
+def test_tabs_alone_separate(write):
+    text = 'yeast\tna\tARG5,6\tDUR1,2\ns1\t"de novo" synthesis\tA\ns2\t"open\tC\tD\n'
+    expected = {"yeast": ["ARG5,6", "DUR1,2"], "s1": ["A"], "s2": ["C", "D"]}
+    assert read_gene_sets(write("s.gmt", text)) == expected

@@ -1,6 +1,7 @@
 import csv
 import gzip
 
+import pandas as pd
 import pytest
 
 from skde.io import read_network
@@ -103,10 +104,38 @@ def test_files_as_the_databases_ship_them(shared):
         rows = list(csv.reader(handle, delimiter="\t"))
     human = [row[7:9] for row in rows if row[15] == row[16] == "9606"]
     assert read_network(files / "biogrid.tab3.txt", organism="human").to_numpy().tolist() == human
-    with pytest.warns(UserWarning, match="mixes organisms"):
-        assert len(read_network(files / "biogrid.tab3.txt")) == len(rows) - 1
+    with pytest.raises(ValueError, match="mixes organisms"):
+        read_network(files / "biogrid.tab3.txt")
+    assert len(read_network(files / "biogrid.tab3.txt", organism="all")) == len(rows) - 1
     intact = read_network(files / "intact.mitab27.txt").to_numpy().tolist()
     assert intact == [["SEC23A", "SEC24B"], ["SEC23A", "SEC24C"]]
     sif = {frozenset(line.split()[::2]) for line in (files / "yeast.sif").read_text().splitlines()}
     found = set(map(frozenset, read_network(files / "yeast.sif").to_numpy()))
     assert found == {edge for edge in sif if len(edge) == 2}
+
+
+def mitab(alternatives="-", aliases="-", taxon=7227):
+    cells = ["x:1", "x:2", alternatives, "-", aliases, "uniprotkb:N(gene name)", "-", "-", "-"]
+    return [*cells, f"taxid:{taxon}", "taxid:7227", "-", "-", "-", "-"]
+
+
+@pytest.mark.parametrize("resaved", [False, True])
+@pytest.mark.parametrize(
+    "name", ["mt:CoI", "Su(H)", "14-3-3zeta", "l(2)gl", "a|b", "1110008P14Rik"]
+)
+def test_mitab_names_stay_whole(write, name, resaved):
+    for text in {f'"{name}"', name.replace("a|b", '"a|b"')}:
+        for row in (
+            mitab(aliases=f"x:x(locus)|uniprotkb:{text}(gene name)|x:y(gene name synonym)"),
+            mitab(f"biogrid:3|entrez gene/locuslink:7|entrez gene/locuslink:{text}|locuslink:CG1"),
+        ):
+            line = pd.DataFrame([row]).to_csv(sep="\t", header=False, index=False)
+            network = read_network(write("n.txt", (line if resaved else "\t".join(row) + "\n") * 2))
+            assert network.to_numpy().tolist() == [[name, "N"]]
+
+
+def test_another_organism_s_partners_are_left_out(write):
+    rows = [mitab(aliases="x:dl(gene name)"), mitab(aliases="x:Actb(gene name)", taxon=10090)]
+    with pytest.warns(UserWarning, match="within taxon 7227, not '10090'"):
+        network = read_network(write("n.txt", "\n".join(map("\t".join, rows))))
+    assert network.to_numpy().tolist() == [["dl", "N"]]
