@@ -96,6 +96,8 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
         ``reference`` levels. The last three are None for a slope or a coefficient.
     skipped_ : DataFrame
         The contrasts, cell types and samples that were left out, with reasons.
+    n_pools_ : int or None
+        Set if the rows were random pools from ``PseudoBulk``, and not samples.
     scores_, pvalues_ : ndarray
         Each gene's largest absolute z and that row's p-value; 0 and 1 if it was never tested.
     """
@@ -204,6 +206,7 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
         for name, value in {**attributes, **further}.items():
             setattr(self, name, value)
         record_features(self, matrix)
+        self.n_pools_ = getattr(X, "attrs", {}).get("n_pools")
         self._score_genes(blocks, len(matrix.genes))
         return self
 

@@ -86,12 +86,15 @@ def over_representation(
     codes, names = pd.factorize(tested["gene"])
     names = np.asarray(names, dtype=str)
     members = _membership(gene_sets, names)
-    if len(names) and not members.nnz:
+    most = members.sum(axis=1).max(initial=0)
+    # A few chance matches would give an empty table, which reads as "nothing is enriched".
+    if len(names) and most < max(min_size, 1):
         examples = next(iter(gene_sets.values()), [])
+        problem = f"No gene set has min_size={min_size} tested genes."
         raise ValueError(
-            f"No tested gene is in any gene set. The results have {listing(names, 3)}; the first "
-            f"set has {listing(examples, 3)}. Both must use the same kind of gene name; gene_key "
-            "picks a column of var."
+            f"{problem if most else 'No tested gene is in any gene set.'} The results have "
+            f"{listing(names, 3)}; the first set has {listing(examples, 3)}. Both must use the "
+            "same kind of gene name; gene_key picks a column of var."
         )
 
     set_names = np.array(list(gene_sets), dtype=object)

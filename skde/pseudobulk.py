@@ -124,6 +124,7 @@ class PseudoBulk(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         table = labels.table[leading + [name for name in labels.table if name not in leading]]
         bulk = pd.DataFrame(sums, pd.MultiIndex.from_frame(table), matrix.genes, copy=False)
         bulk.attrs = {
+            "n_pools": self.n_pools,
             "skipped": [tuple(row) for row in labels.skipped],
             "varying": labels.varying,
             "log_base": matrix.log_base,

@@ -81,3 +81,10 @@ def test_z_gives_the_direction_without_fold_changes(results, gene_sets):
     pd.testing.assert_frame_equal(
         over_representation(bare, gene_sets), over_representation(results, gene_sets)
     )
+
+
+def test_a_few_chance_matches_are_not_a_result():
+    table = pd.DataFrame({"gene": [*"AB", *map(str, range(8))], "significant": [True, False] * 5})
+    table = table.assign(contrast="b vs a", cell_type="T", status="ok", z=1.0)
+    with pytest.raises(ValueError, match="No gene set has min_size=5 tested genes"):
+        over_representation(table, {"letters": list("ABCDEFGH")})

@@ -3,9 +3,10 @@
 from importlib.metadata import version
 from typing import Any
 
-from skde.introspection import tests_cells
-from skde.pipeline import final_method
+from skde.introspection import label_reader, tests_cells
+from skde.pipeline import final_method, steps
 from skde.results import as_table
+from skde.validation.choices import listing
 
 REFERENCES = {
     "Benjamini and Hochberg 1995": "Controlling the false discovery rate: a practical and "
@@ -106,12 +107,17 @@ def methods_text(results: Any, *, enrichment: bool = False) -> tuple[str, list[s
         raise ValueError("A table does not say how it was made. Pass the fitted method.")
     is_field = hasattr(method, "trace_")
     sentences = [f"Differential expression was analysed with skde {version('skde')}."]
-    if not is_field or method.evidence != "precomputed":
-        sentences += _testing(method, method.evidence_method() if is_field else method)
+    if is_field and method.evidence == "precomputed":
+        sentences.append("Each gene's test statistic was computed beforehand, by other means.")
+    else:
+        test = method.evidence_method() if is_field else method
+        sentences += [*_preparation(results, method), *_testing(method, test)]
+    if hasattr(results, "best_params_"):
+        sentences.append(f"A search on the same data chose {', '.join(results.best_params_)}.")
     scope = "over the whole study" if method.fdr_scope == "study" else "within each comparison"
     rule = "the Benjamini-Hochberg procedure (Benjamini and Hochberg 1995)"
     if is_field and fitted_field(method):
-        sentences.append(_field(method))
+        sentences += [*_recentring(method), _field(method)]
         rule = "the model's q-values"
     sentences.append(f"Genes were called at a false discovery rate of {method.alpha:g} {scope}")
     sentences[-1] += f", by {rule}."
@@ -130,27 +136,74 @@ def fitted_field(method: Any) -> bool:
     return hasattr(method, "trace_") and bool(method.trace_["gamma"].notna().any())
 
 
-def _testing(method: Any, test: Any) -> list[str]:
-    name, counts = type(test).__name__, method.input_scale == "counts"
-    variant = getattr(test, _VARIANT[name]) if name in _VARIANT else ""
-    variant = "trend" if name == "Limma" and not counts else variant
-    if tests_cells(method):
-        sentences = ["Each cell was treated as an independent replicate."]
+def _preparation(results: Any, method: Any) -> list[str]:
+    """Say what the replicates were, and what a pipeline did to them."""
+    reader = label_reader(results)
+    merged = "counts were summed" if reader.input_scale == "counts" else "values were averaged"
+    if n_pools := getattr(reader, "n_pools", None) or getattr(method, "n_pools_", None):
+        first = (
+            f"The cells of each type and condition were split at random into {n_pools} pools, "
+            f"whose {merged}. The pools were treated as replicates, though they are not "
+            "biological ones."
+        )
+    elif reader is method and tests_cells(method):
+        first = "Each cell was treated as an independent replicate."
+        if _has_random_term(method):
+            first = "Each cell was an observation."
+    elif reader.sample_key is None:
+        first = "Each row of the data was treated as an independent sample."
     else:
-        sentences = [
+        first = (
             "Samples were the replicates: where a sample had several cells of one type, their "
-            + ("counts were summed." if counts else "values were averaged.")
-        ]
+            f"{merged}."
+        )
+    others = [type(step).__name__ for step in steps(results)[:-1] if step is not reader]
+    return [first] + [f"The values passed through {', '.join(others)}."] * bool(others)
+
+
+def _has_random_term(method: Any) -> bool:
+    return "donor_variance" in method.results_
+
+
+def _testing(method: Any, test: Any) -> list[str]:
+    name, counts, sentences = type(test).__name__, method.input_scale == "counts", []
     if method.filter_genes:
         rule = " (Chen et al. 2016)" if counts and not tests_cells(method) else ""
         sentences.append(f"Genes too rare to test in a cell type were left out{rule}.")
     if name in _USES_TMM and method.input_scale != "log" and not tests_cells(method):
         sentences.append("Depths were normalised by TMM (Robinson and Oshlack 2010).")
-    design = f", under the design {method.design}" if method.design else ""
-    if name == "Dream" and not design:
-        design = ", with a random intercept wherever measures were repeated"
+    design = getattr(method, "design_", method.design)
+    design = f", under the design {design}" if design else ""
+    limma = _TESTS["Limma voom" if counts else "Limma trend"]
+    variant = getattr(test, _VARIANT[name]) if name in _VARIANT else ""
     described = _TESTS.get(f"{name} {variant}".strip(), name)
+    if name == "Limma" and not counts:
+        described = limma
+    elif name == "Dream" and not _has_random_term(method):
+        described = limma
+        design += "; no random term was fitted, as no measures were repeated"
+    elif name == "Dream":
+        described = described if counts else described.replace("precision-weighted ", "")
+        tested = method.results_.query("status == 'ok'")
+        plain = tested["cell_type"][tested["donor_variance"].isna()].unique()
+        design += "" if "|" in design else ", with a random intercept for the repeated measures"
+        if len(plain):
+            design += f"; in {listing(plain)}, where it had no repeats to fit, with {limma}"
     return [*sentences, f"Each cell type was tested with {described}{design}."]
+
+
+def _recentring(mrf: Any) -> list[str]:
+    """Say how the calibrated MRF changed the z-scores of a test that is not its own."""
+    if mrf.inference != "calibrated":
+        return []
+    if mrf.evidence == "precomputed" or mrf.unit == "cell":
+        return ["The z-scores were rescaled to an empirical null (Efron 2004)."]
+    if type(mrf.evidence_method()).__name__ == "CalibratedTest" or _has_random_term(mrf):
+        return []
+    return [
+        "Its z-scores were recentred on the genes that did not change and, rank for rank, capped "
+        "at those of a moderated t-test (Smyth 2004)."
+    ]
 
 
 def _field(mrf: Any) -> str:

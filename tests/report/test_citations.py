@@ -1,6 +1,8 @@
 import re
 
+import numpy as np
 import pytest
+from sklearn.preprocessing import FunctionTransformer
 
 import skde
 from skde.cli.options import METHODS
@@ -64,3 +66,32 @@ def test_the_mrf_names_its_evidence_and_mode(cells):
     for phrase in ("Welch 1947", "as published", "Efron 2004", "between cell types"):
         assert phrase in text
     assert "limma" not in text and "gene network" not in text and BH not in text
+
+
+def test_pools_are_not_called_samples(cells):
+    pools = skde.PseudoBulk(n_pools=4)
+    together = skde.Pipeline([pools, skde.Limma()]).fit(cells)
+    for de in (together, skde.Limma().fit(pools.fit_transform(cells))):
+        text, _ = methods_text(de)
+        assert "into 4 pools" in text and "Samples were" not in text
+
+
+def test_a_pipeline_sums_before_it_takes_logarithms(cells):
+    steps = [skde.PseudoBulk(), FunctionTransformer(np.log1p), skde.Limma(input_scale="log")]
+    text, _ = methods_text(skde.Pipeline(steps).fit(cells))
+    assert "counts were summed" in text and "FunctionTransformer" in text
+
+
+@pytest.mark.parametrize("evidence", [None, skde.EdgeR()])
+def test_other_evidence_is_said_to_be_recentred(cells, evidence):
+    text, _ = methods_text(skde.MRFDifferentialExpression(evidence=evidence).fit(cells))
+    assert ("recentred" in text) == ("edgeR" in text) == (evidence is not None)
+
+
+def test_dream_claims_a_random_term_only_where_it_fitted_one(cells):
+    text, _ = methods_text(skde.Dream().fit(make_cells()))
+    assert "no random term" in text and "mixed model" not in text and "voom" in text
+    obs = cells.obs
+    first = obs["donor"].isin(obs["donor"].unique()[::2]) == (obs["condition"] == "ctrl")
+    text, _ = methods_text(skde.Dream().fit(cells[first | (obs["cell_type"] == "type1")].copy()))
+    assert "mixed model" in text and "in 'type2', where it had no repeats" in text

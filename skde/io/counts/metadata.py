@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from unicodedata import normalize
 
@@ -15,6 +16,7 @@ from skde.io.parsing.source import FileError, FilePath, reading, suffix, warn
 from skde.io.parsing.table import Row, Table
 from skde.validation.choices import listing
 
+_MOST_SAMPLES = 500  # A longer table lists cells, whose barcodes all resemble each other.
 _LEADING_ZERO = re.compile(r"0\d")
 _IDENTIFIER = re.compile(
     r"(?:patient|subject|individual|participant|mouse|animal|pair|block|replicate|rep|lane|run"
@@ -178,7 +180,16 @@ class Metadata:
                 f"punctuation or file paths, such as {names[first]!r} and "
                 f"{ids[match.rows[first]]!r}.",
             )
-        if len(missing := names[match.rows < 0].unique()):
+        missing, spare = names[match.rows < 0].unique(), list(ids[~used])
+        for name in missing if max(len(ids), len(missing)) <= _MOST_SAMPLES else ():
+            near = [other for other in spare if other.lstrip("0") == name.lstrip("0")]
+            if near := near or get_close_matches(name, spare, 1, 0.8):
+                raise FileError(
+                    self.source,
+                    f"has no row for {name!r}, but a row for {near[0]!r}, which has no counts. "
+                    "Correct the name, or delete that row if they are two samples.",
+                )
+        if len(missing):
             warn(
                 self.source,
                 f"has no row for {len(missing):,} of the {names.nunique():,} names in the counts: "

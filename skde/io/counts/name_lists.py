@@ -19,6 +19,7 @@ _COMMON = re.compile(
 # A space only separates what R wrote: after a quote or a row number.
 _MARKS = {"\t": "\t", ",": ",", ";": ";", " ": r'" |^\d+ '}
 _UNNAMED = re.compile(r"x|v?\d|")  # the headers that R and pandas make up
+_BARCODE = re.compile(r"bcwells|(?:cell)?barcodes?")
 _SYMBOL = re.compile(r"(?:gene|feature|hgnc|mgi)?(?:short)?(?:name|symbol)s?")
 
 
@@ -43,7 +44,7 @@ def read_var(path: Path) -> pd.DataFrame:
     named = [column for column in table if _SYMBOL.fullmatch(fold(column))]
     named += [1] * (1 in table)
     ids = table.iloc[:, 0]
-    kinds = [column for column in table if (table[column] == "Gene Expression").any()]
+    kinds = [column for column in table if "geneexpression" in map(fold, table[column][:100])]
     var = table.drop(columns=[c for c in table if isinstance(c, int)]).set_axis(ids.rename(None))
     if kinds:
         var["feature_types"] = table[kinds[0]].to_numpy()
@@ -56,9 +57,10 @@ def read_var(path: Path) -> pd.DataFrame:
 def read_obs(path: Path) -> pd.DataFrame:
     """Return ``obs``, with any labels that the list has under a header."""
     table = _read(path)
-    labels = table[[column for column in table.columns[1:] if isinstance(column, str)]]
+    ids = table.pop(min(table, key=lambda column: not _BARCODE.fullmatch(fold(column))))
+    labels = table[[column for column in table if isinstance(column, str)]]
     obs = Metadata(path.name, labels).convert(labels).reindex(range(len(table)))
-    return obs.set_axis(pd.Index(table.iloc[:, 0]).rename(None))
+    return obs.set_axis(pd.Index(ids).rename(None))
 
 
 def _sample_words(path: Path) -> list[str]:
@@ -89,7 +91,8 @@ def _read(path: Path) -> pd.DataFrame:
             header = ["", *header[:-1]]
     else:
         header = [""] * width
-    used = [i for i in table if table[i].any()]
+    if not (used := [i for i in table if table[i].any()]):
+        raise FileError(path, "has a header but no names.")
     used = used[len(used) > 1 and counts_rows(table[used[0]]) :]
     names = [n if _UNNAMED.fullmatch(fold(header[i])) else header[i] for n, i in enumerate(used)]
     return table[used].set_axis(pd.Index(names, dtype=object), axis=1).reset_index(drop=True)

@@ -117,7 +117,8 @@ def _name_genes(path: Path, adata: AnnData, id_column: str | None) -> None:
     if id_column is not None:
         id_column = adata.var.columns[position("id_column", fold(id_column), map(fold, adata.var))]
     if adata.raw is not None:  # first, as it may take its names from var
-        adata.raw.var.index = gene_names(adata, "raw", id_column).rename(None)
+        has_it = id_column in adata.raw.var or adata.raw.var_names.equals(adata.var_names)
+        adata.raw.var.index = gene_names(adata, "raw", id_column if has_it else None).rename(None)
         adata.raw.var.drop(columns="_index", errors="ignore", inplace=True)
     genes = unique_genes(path.name, gene_names(adata, None, id_column))
     if not genes.equals(adata.var_names):

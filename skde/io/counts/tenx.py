@@ -10,6 +10,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from skde.io.counts.name_lists import find_list, read_obs, read_var
+from skde.io.parsing.names import fold
 from skde.io.parsing.source import (
     FileError,
     check_shape,
@@ -90,7 +91,7 @@ def _genes_only(path: Path, adata: AnnData) -> AnnData:
     if "feature_types" not in adata.var:
         return adata
     kinds = adata.var["feature_types"]
-    keep = (kinds == "Gene Expression").to_numpy()
+    keep = kinds.isin([k for k in kinds.unique() if fold(k) in ("geneexpression", "")]).to_numpy()
     if keep.all() or not keep.any():
         return adata
     warn(

@@ -11,12 +11,13 @@ import pandas as pd
 
 from skde.io.atomic import atomic_path
 from skde.io.parsing.names import as_text, as_written
-from skde.io.parsing.source import OPENERS, FilePath, reading
+from skde.io.parsing.source import OPENERS, FileError, FilePath, reading
 from skde.io.parsing.workbook import MAX_ROWS
 from skde.results import as_table
 
 BLOCK_ROWS = 20_000
 _LABELS = {"contrast", "cell_type", "gene", "gene_set", "genes", "sample", "method", "scenario"}
+_NUMBERS = {"log2_fold_change", "z", "pvalue", "padj", "significant"}
 
 
 def write_tsv(results: Any, path: FilePath) -> None:
@@ -63,9 +64,17 @@ def read_results(path: FilePath) -> pd.DataFrame:
             float_precision="round_trip",
             low_memory=False,
         )
-    for name in table.select_dtypes(exclude=["number", "bool"]):
-        texts = [text for text in table[name].unique() if isinstance(text, str)]
-        table[name] = table[name].replace({t: as_written(t) for t in texts if t.startswith("'")})
+    texts = table.select_dtypes(exclude=["number", "bool"]).columns
+    garbled = [name for name in table if re.search("^Unnamed: |[,;]", name) or name in _NUMBERS]
+    if garbled := [name for name in garbled if name in texts and len(table)]:
+        raise FileError(
+            path,
+            f"is not as skde wrote it, in the column {garbled[0]!r}. It needs one header row, "
+            "tabs between cells, and decimal points.",
+        )
+    for name in texts:
+        guarded = [text for text in table[name].unique() if str(text).startswith("'")]
+        table[name] = table[name].replace({text: as_written(text) for text in guarded})
     return table.rename(columns=as_written)
 
 

@@ -67,11 +67,12 @@ def to_scanpy(
     genes = pd.Index(table["gene"].astype(str).unique(), dtype=object)
     ids, use_raw = _find_genes(genes, adata, reader)
     groupby = _group_column(adata.obs, groups.unique(), groupby, usual)
-    # Record arrays need equal lengths, so untested genes stay, last and without statistics.
+    # Record arrays need equal lengths, so untested genes stay, without statistics. They go in the
+    # middle, since scanpy takes the end of the list for the most strongly lowered.
     ranked = {
         group: rows.set_index(rows["gene"].astype(str))
         .reindex(genes)
-        .sort_values("z", ascending=False, kind="stable")
+        .sort_values("z", ascending=False, kind="stable", key=lambda z: z.fillna(0))
         for group, rows in table.groupby(groups.to_numpy(), sort=False)
     }
     entry: dict[str, Any] = {

@@ -28,7 +28,7 @@ _STRING = {"gene_a": "protein1", "gene_b": "protein2", "score": "combinedscore"}
 _STRING_ID = re.compile(r"(\d+)\.(.+)")
 # In order of trust. BioGRID's MITAB gives the symbol as the first of its locuslink names.
 _QUOTED = r'"(?:[^"\\]|\\.)+"'
-_GENE_NAME = re.compile(rf'(?:^|\|)[^:|]*:({_QUOTED}|[^|"]+)\(gene name\)')
+_GENE_NAME = re.compile(rf'(?:^|\|)[^:|]*:({_QUOTED}|[^|"]+)\(gene name\)', re.IGNORECASE)
 _LOCUS_NAME = re.compile(
     rf'(?:locuslink|hgnc):(?!"?(?:HGNC:)?\d+"?(?:\||$))({_QUOTED}|[^|"]+)(?<!synonym\))(?:\||$)'
 )
@@ -58,7 +58,7 @@ def _read(table: Table, roles: dict[int, str], *, header: bool = True) -> pd.Dat
 def _extract(cells: pd.Series, pattern: re.Pattern[str]) -> np.ndarray:
     """Search each distinct cell once, as a protein recurs in hundreds of rows."""
     codes, texts = pd.factorize(cells)
-    matches = (pattern.search(unquote(text)) for text in texts)
+    matches = (pattern.search(clean(unquote(text))) for text in texts)
     found = [unquote(match[1].replace('\\"', '""')) if match else "" for match in matches]
     return np.array(found, dtype=object)[codes]
 

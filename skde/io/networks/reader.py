@@ -82,6 +82,7 @@ def read_network(
                 edges = read_adjacency(table, decimal)
             else:
                 edges = read_edge_list(table, decimal)
+    edges = edges[(edges["gene_a"] != "") | (edges["gene_b"] != "")]  # totals and notes
     keep = _in_organism(path, edges, taxa)
     if min_score is not None:
         keep &= _reaches(path, edges, min_score)
@@ -106,7 +107,7 @@ def _in_organism(path: Path, edges: pd.DataFrame, taxa: list[str] | None) -> np.
     codes, names = _encode(edges["taxon_a"], edges["taxon_b"])
     # An edge within one organism counts once for it.
     n_edges = np.bincount(np.append(codes[0], codes[1, codes[0] != codes[1]]))
-    present = [names[i] for i in np.argsort(-np.bincount(codes.ravel())) if names[i]]
+    present = [names[i] for i in np.argsort(-np.bincount(codes.ravel())) if names[i].isdecimal()]
     if taxa == [] or (taxa is None and len(present) < 2):
         return np.ones(len(edges), dtype=bool)
     if taxa is None:

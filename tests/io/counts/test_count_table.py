@@ -129,8 +129,8 @@ def test_a_missing_header_is_refused(write):
 
 
 def test_unmatched_names_are_reported(write):
-    with pytest.warns(UserWarning, match="no row for 1 of the 3.*'02'|no counts: '2'") as caught:
-        adata = read_counts(write("c", COUNTS), metadata=write("m", METADATA.replace("02", "2")))
+    with pytest.warns(UserWarning, match="no row for 1 of the 3.*'02'|no counts: 'x'") as caught:
+        adata = read_counts(write("c", COUNTS), metadata=write("m", METADATA.replace("02", "x")))
     assert len(caught) == 2
     np.testing.assert_array_equal(adata.X, VALUES[::2])
 
@@ -240,3 +240,11 @@ def test_the_metadata_tells_samples_from_annotations_and_from_counts(write):
 def test_row_numbers_left_by_filtering_name_no_genes(write):
     path = write("c.csv", '"","gene","s1","s2"\n"7","A",1,2\n"3","B",3,4\n')
     assert list(read_counts(path).var_names) == ["A", "B"]
+
+
+@pytest.mark.parametrize(("name", "typed"), [("01", "1"), ("treated_1", "traeted_1")])
+def test_a_mistyped_sample_is_not_just_dropped(write, name, typed):
+    path = write("c.csv", f"gene,{name},10,11\nA,1,2,3\nB,4,5,6\n")
+    labels = pd.DataFrame({"sample": [typed, "10", "11"], "condition": list("aab")})
+    with pytest.raises(ValueError, match=f"no row for '{name}', but a row for '{typed}'"):
+        read_counts(path, metadata=labels)

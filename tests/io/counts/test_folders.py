@@ -68,6 +68,8 @@ def test_each_pipeline_s_names(folder, files):
         ("features.tsv", ",gene_ids\nA,EA\nB,EB\nC,EC\n"),
         ("features.tsv", "A\tGene Expression\nB\tGene Expression\nC\tGene Expression\n"),
         ("features.tsv", "A\t\nEB\tB\nEC\tC\n"),
+        ("features.tsv", FEATURES.replace("Gene Expression", "gene expression", 1)),
+        ("barcodes.tsv", "sample,barcode\na,AAAC\nb,AAAG\n"),
         ("barcodes.tsv", "1\tAAAC\n2\tAAAG\n"),
         ("barcodes.tsv", "1 AAAC\n2 AAAG\n"),
         ("barcodes.tsv", '"x"\n"1" "AAAC"\n"2" "AAAG"\n'),

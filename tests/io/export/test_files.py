@@ -75,3 +75,11 @@ def test_an_interruption_leaves_the_earlier_file(tmp_path, write):
         raise KeyboardInterrupt
     assert path.read_text() == "earlier"
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    "text", ["gene;z\nA;1.5\n", "gene\tz\nA\t1,5\n", "Title\t\ngene\tz\nA\t1\n"]
+)
+def test_a_table_that_a_spreadsheet_changed_is_refused(write, text):
+    with pytest.raises(ValueError, match="not as skde wrote it"):
+        read_results(write("r.tsv", text))

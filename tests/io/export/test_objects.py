@@ -108,3 +108,12 @@ def test_scanpy_groups_by_the_column_that_was_contrasted():
         to_scanpy(de, adata)
         entry = adata.uns["rank_genes_groups"]
         assert (entry["params"]["groupby"], entry["names"].dtype.names) == (column, (group,))
+
+
+def test_untested_genes_do_not_pass_for_the_most_lowered():
+    adata = make_cells()
+    table = Limma().fit(adata).results_
+    table.loc[table["gene"] == "g50", ["z", "pvalue"]] = np.nan
+    to_scanpy(table, adata)
+    scores = adata.uns["rank_genes_groups"]["scores"]["T"]
+    assert np.isnan(scores).any() and (scores[-5:] < 0).all()

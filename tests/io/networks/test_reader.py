@@ -134,6 +134,11 @@ def test_mitab_names_stay_whole(write, name, resaved):
             assert network.to_numpy().tolist() == [[name, "N"]]
 
 
+def test_a_row_of_totals_is_no_organism(write):
+    head = "Official Symbol A\tOfficial Symbol B\tOrganism A ID\tOrganism B ID\n"
+    assert len(read_network(write("n.txt", head + "A\tB\t9606\t9606\n\t\t19212\t19212\n"))) == 1
+
+
 def test_another_organism_s_partners_are_left_out(write):
     rows = [mitab(aliases="x:dl(gene name)"), mitab(aliases="x:Actb(gene name)", taxon=10090)]
     with pytest.warns(UserWarning, match="within taxon 7227, not '10090'"):
