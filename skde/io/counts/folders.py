@@ -15,8 +15,10 @@ _DEPTH = 5
 _UNFILTERED = re.compile(r"(?<![a-z])raw(?![a-z])|unfiltered")
 _ACCESSION = re.compile(r"GSM\d+")
 _ENDING = re.compile(r"(?:[\W_](?:filtered|raw|feature|bc|counts?|matrix|mtx|h5|gz))+$")
-# STARsolo, Parse and kallisto write the same cells several times, counted in different ways.
-_SAME_CELLS = re.compile(r"Gene(?:Full.*)?|Velocyto|SJ|all-(?:sample|well)|counts_\w*filtered")
+# These folders hold the same cells as their neighbours, counted in another way.
+_SAME_CELLS = re.compile(
+    r"Gene(?:Full.*)?|Velocyto|SJ|all-(?:sample|well)|counts_\w*ed|multi|SC_.*"
+)
 
 
 def read_folder(folder: Path, read: Callable[[Path], AnnData]) -> AnnData:

@@ -11,11 +11,9 @@ from skde.io.parsing.names import cleaned, fold
 from skde.io.parsing.source import FileError, lines, open_text, reading, suffix
 from skde.matrix.gene_names import symbols
 
-_ROLE = re.compile(r"(?<![a-z])(feature|gene|barcode|cell)s?(?![a-z])")
+_ROLE = re.compile(r"(feature|gene|barcode|cell)s?(?![a-z])")
 # What is left of a file's name without these words tells whose sample it is.
-_COMMON = re.compile(
-    r"(?:feature|gene|barcode|cell|count|name|id)s?|matrix|metadata|all|x|mtx|[tc]sv|txt|gz|bz2|xz"
-)
+_COMMON = re.compile(r"(?:count|name|id)s?|metadata|all|x|mtx|[tc]sv|txt|gz|bz2|xz")
 # A space only separates what R wrote: after a quote or a row number.
 _MARKS = {"\t": "\t", ",": ",", ";": ";", " ": r'" |^\d+ '}
 _UNNAMED = re.compile(r"x|v?\d|")  # the headers that R and pandas make up
@@ -64,7 +62,8 @@ def read_obs(path: Path) -> pd.DataFrame:
 
 
 def _sample_words(path: Path) -> list[str]:
-    return [w for w in re.findall(r"[^\W_]+", path.name.lower()) if not _COMMON.fullmatch(w)]
+    words = re.findall(r"[^\W_]+", _ROLE.sub(" ", path.name.lower()).replace("matrix", " "))
+    return [word for word in words if not _COMMON.fullmatch(word)]
 
 
 def _read(path: Path) -> pd.DataFrame:

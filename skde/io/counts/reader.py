@@ -119,7 +119,8 @@ def _name_genes(path: Path, adata: AnnData, id_column: str | None) -> None:
     if adata.raw is not None:  # first, as it may take its names from var
         has_it = id_column in adata.raw.var or adata.raw.var_names.equals(adata.var_names)
         adata.raw.var.index = gene_names(adata, "raw", id_column if has_it else None).rename(None)
-        adata.raw.var.drop(columns="_index", errors="ignore", inplace=True)
+        if "_index" in adata.raw.var:
+            del adata.raw.var["_index"]
     genes = unique_genes(path.name, gene_names(adata, None, id_column))
     if not genes.equals(adata.var_names):
         adata.var_names = genes

@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from skde.results import as_table
 
 BLOCK_ROWS = 20_000
 _LABELS = {"contrast", "cell_type", "gene", "gene_set", "genes", "sample", "method", "scenario"}
+_FLAGS = {"True": True, "False": False, "TRUE": True, "FALSE": False}
 _NUMBERS = {"log2_fold_change", "z", "pvalue", "padj", "significant"}
 
 
@@ -56,26 +58,27 @@ def read_results(path: FilePath) -> pd.DataFrame:
         Genes and labels are text, even ``NA`` and ``007``.
     """
     with reading(Path(path), "a result table"):
-        table = pd.read_table(
-            path,
-            dtype=dict.fromkeys(_LABELS, str),
-            keep_default_na=False,
-            na_values=[""],
-            float_precision="round_trip",
-            low_memory=False,
-        )
-    texts = table.select_dtypes(exclude=["number", "bool"]).columns
-    garbled = [name for name in table if re.search("^Unnamed: |[,;]", name) or name in _NUMBERS]
-    if garbled := [name for name in garbled if name in texts and len(table)]:
-        raise FileError(
-            path,
-            f"is not as skde wrote it, in the column {garbled[0]!r}. It needs one header row, "
-            "tabs between cells, and decimal points.",
-        )
-    for name in texts:
-        guarded = [text for text in table[name].unique() if str(text).startswith("'")]
-        table[name] = table[name].replace({text: as_written(text) for text in guarded})
-    return table.rename(columns=as_written)
+        # As text, since the floats that pandas 2 parses may be off in the last digit.
+        cells = pd.read_table(path, dtype=object, keep_default_na=False, na_values=[""])
+    table = pd.DataFrame({as_written(name): _parsed(column) for name, column in cells.items()})
+    for name in table.select_dtypes(exclude=["number", "bool"]):
+        if len(table) and (name in _NUMBERS or re.search("^Unnamed: |[,;]", name)):
+            raise FileError(
+                path,
+                f"is not as skde wrote it, in the column {name!r}. It needs one header row, tabs "
+                "between cells, and decimal points.",
+            )
+    return table
+
+
+def _parsed(cells: pd.Series) -> pd.Series:
+    if cells.name not in _LABELS:
+        if cells.isin(_FLAGS).all():
+            return cells.map(_FLAGS)
+        for kind in (np.int64, float):
+            with suppress(ValueError, OverflowError):
+                return cells.astype(kind)
+    return cells.map({text: as_written(text) for text in cells.dropna().unique()})
 
 
 def _quoted(value: Any) -> bytes:

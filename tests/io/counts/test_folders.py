@@ -50,6 +50,7 @@ def assert_read(adata):
     [
         PARSE,
         KALLISTO,
+        {f"ctrl{name}": text for name, text in TENX.items()},
         {f"GSM1_{name.replace('.', '_S1.')}.gz": text for name, text in TENX.items()},
         {"x.counts.mtx": BY_GENE, "x-genes.txt": "A\nB\nC", "x-cells.csv": CELLS},
     ],
