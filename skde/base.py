@@ -15,13 +15,16 @@ from sklearn.utils.validation import check_is_fitted
 from skde.cell_types import Fit, Stages, fit_cell_types, warn_if_rows_are_cells
 from skde.data.aggregate import aggregate, drop_empty
 from skde.data.cells import Cells
+from skde.data.depth import with_depth
 from skde.data.design import Design, StudyDesign
 from skde.data.formula import Formula, parse_formula
 from skde.data.labels import N_CELLS, Labels, keys_of, resolve_labels, skipped_table
+from skde.data.panels import on_unchanged_genes
 from skde.data.profiles import Profiles
 from skde.data.replication import check_independent_samples
 from skde.data.samples import Samples
 from skde.data.support import Support
+from skde.data.thinning import at_equal_depth
 from skde.matrix.container import Matrix, is_anndata, read_matrix, record_features
 from skde.matrix.csr import as_csr
 from skde.matrix.gene_names import select_genes
@@ -32,6 +35,7 @@ from skde.stats.fdr import benjamini_hochberg
 from skde.validation.limits import RESULT_ROWS, refuse_above
 from skde.validation.parameters import (
     FLAG,
+    GENES,
     N_JOBS,
     NAME,
     PROBABILITY,
@@ -72,6 +76,13 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
         The replicate. Cells of one sample are aggregated, unless this is ``"cell"``.
     input_scale : {"counts", "normalized", "log"}
         What the values are. They are checked against it.
+    library_size_key : str, optional
+        A column of each row's total counts, to take as its depth. For a panel of few genes.
+    control_genes : list, optional
+        Genes known not to change, from which to take depth.
+    correct_depth : bool
+        Whether to normalise a panel by its unchanged genes, or refuse it if they are too few, and
+        to thin the deeper of two groups of cells. False normalises as the R packages do.
     min_cells : int
         The fewest cells that make a pseudobulk sample.
     filter_genes : bool
@@ -112,6 +123,9 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
     contrast: Any = None
     unit: str = "sample"
     input_scale: str = "counts"
+    library_size_key: str | None = None
+    control_genes: Any = None
+    correct_depth: bool = True
     min_cells: int = 10
     filter_genes: bool = True
     alpha: float = 0.05
@@ -127,6 +141,9 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
         "gene_key": NAME,
         "unit": ("sample", "cell"),
         "input_scale": SCALES,
+        "library_size_key": NAME,
+        "control_genes": GENES,
+        "correct_depth": FLAG,
         "min_cells": whole(0),
         "filter_genes": FLAG,
         "alpha": PROBABILITY,
@@ -147,7 +164,12 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
     def _profiles(self, matrix: Matrix, rows: np.ndarray, design: Design) -> Profiles:
         """Take one cell type's rows, and choose the genes to test in it."""
         options = self.input_scale, self.filter_genes, self._support.constant_genes
-        return (Cells if self._by_cell else Samples)(matrix, rows, design, *options)
+        data: Profiles = (Cells if self._by_cell else Samples)(matrix, rows, design, *options)
+        if self.correct_depth:
+            data = on_unchanged_genes(data)
+            if self._by_cell:
+                data = at_equal_depth(data, self._support.depth_tolerance, self._seed)
+        return data
 
     @abstractmethod
     def _test(self, data: Profiles, design: Design) -> Fit:
@@ -222,12 +244,14 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
         """Return the matrix, the blocks before adjustment, and the fitted attributes so far."""
         matrix = read_matrix(X, self.layer, self.gene_key)
         labels, formula = self.read_labels(X, y, groups)
+        size_key = self._size_key(X)
         if stages.by_cell:
             matrix = as_csr(matrix)
         else:
-            sums, labels = aggregate(matrix, labels, self.input_scale, self.min_cells)
+            sums, labels = aggregate(matrix, labels, self.input_scale, self.min_cells, size_key)
             matrix = replace(matrix, values=sums)
             labels = drop_empty(sums, labels) if self.input_scale != "log" else labels
+        matrix = with_depth(matrix, labels, self.input_scale, size_key, self.control_genes)
         study = StudyDesign(labels, formula, self.contrast, self.reference)
         stages.support.check_design(stages.title, study)
         n_rows = labels.table[labels.cell_type].nunique() * len(study.specs) * len(matrix.genes)
@@ -256,11 +280,14 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
         if self.unit == "sample" and labels.sample is not None and formula is None:
             check_independent_samples(labels)
         terms = [*formula.columns, formula.block] if formula else []
-        used = {*labels.keys, labels.donor, N_CELLS, *terms}
-        complete = formula is None or used - {labels.donor, N_CELLS, None} <= set(labels.table)
+        used = {*labels.keys, labels.donor, N_CELLS, self._size_key(X), *terms}
+        complete = used - {labels.donor, N_CELLS, None} <= set(labels.table)
         if complete and not labels.cell_type_missing:  # or an error may want to list the columns
             labels = replace(labels, table=labels.table[[c for c in labels.table if c in used]])
         return labels, formula
+
+    def _size_key(self, X: Any) -> str | None:
+        return self.library_size_key or getattr(X, "attrs", {}).get("library_size_key")
 
     @property
     def _by_cell(self) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
-from skde.data.design import Design, StudyDesign
+from skde.data.design import Contrast, Design, StudyDesign
 from skde.data.labels import Labels, Skipped
 from skde.data.profiles import TOO_RARE, Profiles
 from skde.data.sides import side_sizes
@@ -48,10 +48,11 @@ class _Summary(NamedTuple):
     status: np.ndarray
     sizes: tuple[int, int]
     means: tuple[np.ndarray, np.ndarray]
+    absent: dict[str, np.ndarray]
 
     def block(self, found: Statistics) -> Block:
         columns = found.columns | {"mean_reference": self.means[0], "mean_test": self.means[1]}
-        found = replace(found, columns=columns)
+        found = replace(found, columns=columns, untested=self.absent | found.untested)
         return make_block(self.contrast, self.cell_type, self.status, self.sizes, found)
 
 
@@ -110,11 +111,12 @@ def warn_if_rows_are_cells(blocks: list[Block]) -> None:
 
 
 def _summaries(cell_type: Any, data: Profiles) -> list[_Summary]:
-    contrasts = data.design.contrasts
-    return [
-        _Summary(contrast.name, cell_type, data.status, side_sizes(data.design, contrast), means)
-        for contrast, means in zip(contrasts, thread_map(data.means, contrasts), strict=True)
-    ]
+    def summary(contrast: Contrast) -> _Summary:
+        sizes, means = side_sizes(data.design, contrast), data.means(contrast)
+        absent = data.why_absent(contrast, means)
+        return _Summary(contrast.name, cell_type, data.status, sizes, means, absent)
+
+    return thread_map(summary, data.design.contrasts)
 
 
 def _nothing_tested(skipped: list[Skipped], labels: Labels) -> str:

@@ -34,6 +34,8 @@ class PseudoBulk(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         The column of ``var`` that names the output's genes; by default, ``var_names``.
     input_scale : {"counts", "normalized", "log"}
         What the values are. They are checked against it.
+    library_size_key : str, optional
+        A column of each cell's total counts. It is added up, for the method to take as depth.
     min_cells : int
         Pseudobulks of fewer cells are dropped.
     n_pools : int, optional
@@ -65,6 +67,7 @@ class PseudoBulk(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     layer: str | None = None
     gene_key: str | None = None
     input_scale: str = "counts"
+    library_size_key: str | None = None
     min_cells: int = 10
     n_pools: int | None = None
     n_jobs: int | None = -1
@@ -76,6 +79,7 @@ class PseudoBulk(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         **dict.fromkeys(("condition_key", "sample_key", "cell_type_key", "layer"), NAME),
         "gene_key": NAME,
         "input_scale": SCALES,
+        "library_size_key": NAME,
         "min_cells": whole(0),
         "n_pools": whole(1, None),
         "n_jobs": N_JOBS,
@@ -119,7 +123,9 @@ class PseudoBulk(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             "random pools within each condition, which are not biological replicates."
         )
         with threads(self.n_jobs):
-            sums, labels = aggregate(matrix, labels, self.input_scale, self.min_cells)
+            sums, labels = aggregate(
+                matrix, labels, self.input_scale, self.min_cells, self.library_size_key
+            )
         leading = [*labels.keys, N_CELLS]
         table = labels.table[leading + [name for name in labels.table if name not in leading]]
         bulk = pd.DataFrame(sums, pd.MultiIndex.from_frame(table), matrix.genes, copy=False)
@@ -127,7 +133,8 @@ class PseudoBulk(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             "n_pools": self.n_pools,
             "skipped": [tuple(row) for row in labels.skipped],
             "varying": labels.varying,
-            "log_base": matrix.log_base,
+            "library_size_key": self.library_size_key,
+            "log_base": matrix.log_base if self.input_scale == "log" else 2.0,
         }
         return bulk
 

@@ -20,7 +20,15 @@ _PYTHON = re.compile(
     rf"|(?P<method>{'|'.join(_NAMES)})\((?P<arguments>\w+=(?:{_VALUE}))\)"
     rf"|(?P<name>[A-Za-z]\w*)(?:=(?P<value>{_VALUE})|(?![\w/\\]|\.\w)))"
 )
-_SETTINGS = ("min_cells", "input_scale", "filter_genes", "fdr_scope", "reference_genes")
+_SETTINGS = (
+    "library_size_key",
+    "control_genes",
+    "min_cells",
+    "input_scale",
+    "filter_genes",
+    "fdr_scope",
+    "reference_genes",
+)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from skde.data.depth import library_sizes
 from skde.data.labels import N_CELLS, Labels, Skipped, combine_codes
 from skde.matrix.container import Matrix
 from skde.matrix.sums import sum_rows
@@ -12,7 +13,7 @@ from skde.validation.limits import DENSE_VALUES, refuse_above
 
 
 def aggregate(
-    matrix: Matrix, labels: Labels, scale: str, min_cells: int
+    matrix: Matrix, labels: Labels, scale: str, min_cells: int, size_key: str | None = None
 ) -> tuple[np.ndarray, Labels]:
     """Sum counts, or average other scales; rows that are samples already pass through."""
     if labels.sample is None:
@@ -20,6 +21,8 @@ def aggregate(
     else:
         codes, first = combine_codes(labels.table[labels.keys])
     n_rows = np.bincount(codes)
+    if size_key is not None:
+        labels = _with_summed_sizes(labels, size_key, codes, first)
     samples = _sample_labels(labels, codes, first)
     if n_rows.max() > 1:
         labels.require_cell_types()
@@ -49,6 +52,17 @@ def drop_empty(values: np.ndarray, labels: Labels) -> Labels:
     pairs = zip(labels.table[labels.cell_type][empty], names[empty], strict=True)
     skipped = [Skipped("every value is zero", "", str(kind), str(name)) for kind, name in pairs]
     return labels.take(np.flatnonzero(~empty), *skipped)
+
+
+def _with_summed_sizes(labels: Labels, key: str, codes: np.ndarray, first: np.ndarray) -> Labels:
+    """Give each row the library size of its whole pseudobulk."""
+    sizes = library_sizes(labels, key)
+    if len(first) < len(codes) and np.ptp(sizes) and (sizes == sizes[first[codes]]).all():
+        raise ValueError(
+            f"The column {key!r} has one value for all cells of a sample. library_size_key takes "
+            "each cell's own total counts, and adds them up."
+        )
+    return replace(labels, table=labels.table.assign(**{key: np.bincount(codes, sizes)[codes]}))
 
 
 def _sample_labels(labels: Labels, codes: np.ndarray, first: np.ndarray) -> Labels:

@@ -1,5 +1,6 @@
 """Profiles whose rows are cells: sparse, read in place, and normalised by their totals."""
 
+from collections.abc import Iterator
 from functools import cached_property, reduce
 from operator import or_
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skde.data.profiles import Profiles
+from skde.data.sides import compares_levels, is_against_rest
 from skde.matrix.arrays import compressed_parts
 from skde.matrix.rows import Pieces, SparseRows
 from skde.matrix.values import validation_flags
@@ -25,6 +27,10 @@ class _Totals(NamedTuple):
 
 class Cells(Profiles):
     """Single cells, in a matrix from ``as_csr``. Normalised counts are per 10,000."""
+
+    @property
+    def estimates_depth(self) -> bool:
+        return self.scale == "counts" and not self.depth_is_known
 
     @property
     def depths(self) -> np.ndarray:
@@ -53,16 +59,46 @@ class Cells(Profiles):
         parts = compressed_parts(self.source)
         return SparseRows(parts, self.rows, depths, target, self.genes, detected)
 
+    def rough_changes(self) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+        """Compare groups by their means, with the error of a typical negative binomial."""
+        design = self.design
+        units = np.bincount(design.groups, self.depths) / TARGET_SUM
+
+        def side(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            unit = units[groups].sum()
+            counts = self._mean_of(groups) * unit + 0.5
+            return np.log2(counts / unit), 1 / counts + 0.5 / design.group_sizes[groups].sum()
+
+        for contrast in design.contrasts:
+            if compares_levels(contrast) and not is_against_rest(design, contrast):
+                low, low_variance = side(contrast.reference)
+                for test in (
+                    contrast.test[:, None] if contrast.weights[1:].size else [contrast.test]
+                ):
+                    high, variance = side(test)
+                    yield contrast.name, high - low, np.sqrt(variance + low_variance) / np.log(2)
+
     @cached_property
     def _totals(self) -> _Totals:
-        """The one pass that checks the values and sums them by cell and by group."""
+        totals = self._add_up(np.empty(0))
+        if self.matrix.library_sizes is None and self.matrix.controls is None:
+            return totals
+        if self.scale != "counts":
+            raise ValueError(
+                f"Cells with input_scale={self.scale!r} are tested as they are given, so "
+                "control_genes cannot apply. Pass raw counts, or test samples."
+            )
+        return self._add_up(self._known_depths(totals.per_cell, most_empty=0.5))
+
+    def _add_up(self, depths: np.ndarray) -> _Totals:
+        """Check the values and sum them by group; without ``depths``, by cell as well."""
         pieces, n_genes = Pieces(self.design.groups), self.source.shape[1]
         sums, per_cell = np.zeros((pieces.count, n_genes)), np.empty((2, len(self.rows)))
         parts = compressed_parts(self.source)
         target = TARGET_SUM if self.scale == "counts" else 0.0
         outcomes = pieces.map(
             lambda cells: _add_cells(
-                *parts, self.rows, cells, pieces.codes, target, per_cell, sums
+                *parts, self.rows, cells, pieces.codes, depths, target, per_cell, sums
             ),
             n_genes,
         )
@@ -88,6 +124,7 @@ def _add_cells(
     rows: np.ndarray,
     cells: np.ndarray,
     pieces: np.ndarray,
+    depths: np.ndarray,
     target: float,
     per_cell: np.ndarray,
     sums: np.ndarray,
@@ -98,6 +135,7 @@ def _add_cells(
         values, genes, out = data[stored], indices[stored], sums[pieces[cell]]
         flags |= validation_flags(values)
         total, n_detected = _total(values)
+        total = depths[cell] if depths.size else total
         per_cell[0, cell], per_cell[1, cell] = total, n_detected
         scaling = target / max(total, 1.0) if target else 1.0
         for k in range(values.size):

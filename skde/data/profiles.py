@@ -1,13 +1,15 @@
 """One cell type's expression, as a method's hook receives it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
 
 from skde.data.design import Contrast, Design
+from skde.data.sides import compares_levels
 from skde.matrix.container import Matrix
 from skde.matrix.moments import GroupMoments, missing_group
 from skde.matrix.rows import SparseRows
@@ -30,6 +32,9 @@ class Profiles(ABC):
         The estimator's ``input_scale``.
     status : ndarray
         For every gene of the study, an index into ``STATUSES``.
+    depth_is_known : bool
+        Whether ``depths`` come from the user's library sizes or control genes, so that a method
+        must not centre the genes' changes on each other.
     """
 
     pseudocount = 0.01
@@ -45,6 +50,8 @@ class Profiles(ABC):
     ) -> None:
         self.matrix, self.rows, self.design, self.scale = matrix, rows, design, scale
         self.source: Any = matrix.values
+        self.depth_is_known = matrix.library_sizes is not None or matrix.controls is not None
+        self._options = filter_genes, constant_genes
         detected = self._detected()
         self.status = np.where(detected == 0, NOT_EXPRESSED, OK).astype(np.int8)
         if filter_genes or not constant_genes:
@@ -52,6 +59,19 @@ class Profiles(ABC):
         if filter_genes:
             self.status[(self.status == OK) & ~self._common_enough(detected)] = TOO_RARE
         self.genes = np.flatnonzero(self.status == OK)
+
+    def of(self, matrix: Matrix, rows: np.ndarray) -> Self:
+        """Return the same cell type, read from another matrix."""
+        return type(self)(matrix, rows, self.design, self.scale, *self._options)
+
+    @property
+    @abstractmethod
+    def estimates_depth(self) -> bool:
+        """Whether rows are normalised on the assumption that most genes do not change."""
+
+    @abstractmethod
+    def rough_changes(self) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+        """Yield each tested effect's name, and its quick log2 changes with their errors."""
 
     @cached_property
     def values(self) -> np.ndarray:
@@ -104,10 +124,10 @@ class Profiles(ABC):
             return high - low
         return np.log2((high + self.pseudocount) / (low + self.pseudocount))
 
-    def why_constant(self, contrast: Contrast, constant: np.ndarray) -> dict[str, np.ndarray]:
-        """Give a status to the genes that vary only outside the two sides of ``contrast``."""
-        absent = constant & (self._mean_of(contrast.test) == 0)
-        return {STATUSES[NOT_EXPRESSED]: absent, STATUSES[CONSTANT]: constant}
+    def why_absent(self, contrast: Contrast, means: tuple) -> dict[str, np.ndarray]:
+        """Give a status to the genes that are expressed only outside the sides of ``contrast``."""
+        absent = (means[0] == 0) & (means[1] == 0) & compares_levels(contrast)
+        return {STATUSES[NOT_EXPRESSED]: absent}
 
     def why_no_genes(self) -> str:
         if TOO_RARE not in self.status:
@@ -124,6 +144,22 @@ class Profiles(ABC):
     @abstractmethod
     def _common_enough(self, detected: np.ndarray) -> np.ndarray:
         """Apply the gene filter."""
+
+    def _known_depths(self, totals: np.ndarray, most_empty: float) -> np.ndarray:
+        """Return the library sizes or the control genes' sums, no smaller than ``totals`` are."""
+        if self.matrix.library_sizes is not None:
+            sizes = self.matrix.library_sizes[self.rows]
+        else:
+            controls = self.source[self.rows][:, self.matrix.controls]
+            sizes = np.asarray(controls.astype(float).sum(axis=1)).ravel()
+            if (empty := sizes == 0).mean() > most_empty:
+                raise ValueError(
+                    f"The control genes are all zero in {empty.sum()} of a cell type's "
+                    f"{len(sizes)} rows, whose depth is then unknown. Name more control_genes, or "
+                    "use library_size_key."
+                )
+            sizes[empty] = sizes[~empty].min() / 2
+        return sizes * max(totals.mean() / sizes.mean(), 1)
 
     def _mean_of(self, groups: np.ndarray) -> np.ndarray:
         sizes, means = self.design.group_sizes, self.group_means

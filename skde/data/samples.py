@@ -1,12 +1,18 @@
 """Profiles whose rows are samples: dense, filtered by edgeR's rule and normalised by TMM."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
 
-from skde.data.profiles import Profiles
-from skde.stats.normalization import tmm_factors
+from skde.data.design import Contrast
+from skde.data.profiles import STATUSES, TOO_RARE, Profiles
+from skde.data.sides import is_against_rest
+from skde.stats.linear import LinearModel
+from skde.stats.normalization import log_cpm, tmm_factors
+
+_MOST_GROUPS = 200  # beyond this, the design matrix of a screen would cost more than its tests
 
 
 class Samples(Profiles):
@@ -17,6 +23,18 @@ class Samples(Profiles):
         return 0.5 if self.scale == "counts" else Profiles.pseudocount
 
     @cached_property
+    def values(self) -> np.ndarray:
+        values, controls = super().values, self.matrix.controls
+        if self.scale != "log" or controls is None:
+            return values
+        level = self.source[self.rows][:, controls].mean(axis=1, keepdims=True)
+        return values - (level - level.mean())
+
+    @property
+    def estimates_depth(self) -> bool:
+        return self.scale != "log" and not self.depth_is_known
+
+    @cached_property
     def library_sizes(self) -> np.ndarray:
         """Each sample's total over the genes to test."""
         totals = self.values.sum(axis=1)
@@ -24,7 +42,13 @@ class Samples(Profiles):
 
     @cached_property
     def depths(self) -> np.ndarray:
-        return self.library_sizes * tmm_factors(self.values, self.library_sizes)
+        if self.matrix.library_sizes is None and self.matrix.controls is None:
+            return self.library_sizes * tmm_factors(self.values, self.library_sizes)
+        depths = self._known_depths(self.library_sizes, most_empty=0)
+        if self.matrix.controls is not None:  # or one abundant control would stand for them all
+            controls = self.source[self.rows][:, self.matrix.controls]
+            depths *= tmm_factors(controls, controls.sum(axis=1))
+        return depths
 
     @cached_property
     def scaling(self) -> np.ndarray:
@@ -40,6 +64,52 @@ class Samples(Profiles):
         shares = self.scaling / self.design.group_sizes[groups]
         return sp.csr_array((shares, (groups, np.arange(len(groups))))) @ self.values
 
+    def rough_changes(self) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+        design = self.design
+        tests = [
+            (contrast.name, weights[None])
+            for contrast in design.contrasts
+            if not is_against_rest(design, contrast)
+            for weights in contrast.weights
+        ]
+        if not tests or len(design.group_sizes) > _MOST_GROUPS:
+            return
+        is_counts = self.scale == "counts"
+        prior = 0.5 if is_counts else self.values.mean() / 1000
+        model = LinearModel(design.matrix, [weights for _, weights in tests])
+        fit = model.fit(log_cpm(self.values, self.depths, prior))
+        variance = (fit.df * fit.variance + 4 * np.median(fit.variance)) / (fit.df + 4)
+        if is_counts:  # no less than Poisson, so that the rarest genes have no say
+            variance = np.maximum(variance, 2 / self.values.mean(axis=0))
+        for (name, _), estimate in zip(tests, fit.estimates, strict=True):
+            yield name, estimate.effect, estimate.error * np.sqrt(variance)
+
+    def why_absent(self, contrast: Contrast, means: tuple) -> dict[str, np.ndarray]:
+        """Also leave out genes that pass the filter only thanks to other groups.
+
+        Near zero, a log count follows depth, whatever the gene does.
+        """
+        found = super().why_absent(contrast, means)
+        sides = np.union1d(contrast.reference, contrast.test)
+        n_groups = len(self.design.group_sizes)
+        if self._options[0] and self.scale == "counts" and len(sides) < n_groups:
+            found[STATUSES[TOO_RARE]] = ~self._ample_groups[sides].any(axis=0)
+        return found
+
+    @cached_property
+    def _ample_groups(self) -> np.ndarray:
+        """Groups by genes: whether any sample reaches the filter's count."""
+        groups = self.design.groups
+        members = sp.csr_array((np.ones(len(groups), bool), (groups, np.arange(len(groups)))))
+        return members @ self._ample[:, self.genes]
+
+    @cached_property
+    def _ample(self) -> np.ndarray:
+        """Mark the counts that would be 10 or more at the median depth."""
+        counts, sizes = self.source[self.rows], self.matrix.library_sizes
+        totals = counts.sum(axis=1) if sizes is None else sizes[self.rows]
+        return counts >= (10 * totals / np.median(totals))[:, None]
+
     def _detected(self) -> np.ndarray:
         return (self.source[self.rows] != 0).sum(axis=0)
 
@@ -52,7 +122,4 @@ class Samples(Profiles):
         needed = min(needed, 10 + 0.7 * (needed - 10)) - 1e-9
         if self.scale != "counts":
             return detected >= needed
-        counts = self.source[self.rows]
-        totals = counts.sum(axis=1)
-        cutoffs = 10 * totals / np.median(totals)
-        return ((counts >= cutoffs[:, None]).sum(axis=0) >= needed) & (counts.sum(axis=0) >= 15)
+        return (self._ample.sum(axis=0) >= needed) & (self.source[self.rows].sum(axis=0) >= 15)

@@ -9,6 +9,8 @@ from skde.data.replication import has_several_rows_per_sample
 from skde.matrix.values import SCALES
 from skde.validation.limits import MIXED_MODEL_COLUMNS, refuse_above
 
+MILD_DEPTH_RATIO = 1.25  # for tests in which a zero stays a zero, and is not modelled apart
+
 
 @dataclass(frozen=True)
 class Support:
@@ -28,6 +30,8 @@ class Support:
         It models single cells, so its rows are never summed.
     constant_genes : bool
         With the filter off, it tests genes whose value never varies, as their rank still may.
+    depth_tolerance : float
+        On cells: the ratio of two groups' depths beyond which the deeper is thinned.
     """
 
     scales: tuple[str, ...] = SCALES
@@ -36,6 +40,7 @@ class Support:
     random_intercept: bool = False
     cells_only: bool = False
     constant_genes: bool = False
+    depth_tolerance: float = 1.0
 
     def check_input(
         self, method: str, scale: str, unit: str, formula: Formula | None, labels: Labels

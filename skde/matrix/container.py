@@ -21,6 +21,7 @@ class Matrix:
     """Rows by genes.
 
     ``values`` is an array, CSR or CSC, an on-disk dataset, a Dask array, or a ``Selection`` of any.
+    Depth is taken from ``library_sizes``, one for each row, or from the genes at ``controls``.
     """
 
     values: Any
@@ -29,6 +30,8 @@ class Matrix:
     log_base: float = 2.0
     name: str = "X"
     other_layers: dict[str, Any] = field(default_factory=dict)
+    library_sizes: np.ndarray | None = None
+    controls: np.ndarray | None = None
 
     def check(self, flags: int, scale: str) -> None:
         """Raise if ``scale`` forbids the ``flags`` that a pass over the values found."""

@@ -54,7 +54,7 @@ class Bimod(DifferentialExpression):
                 change,
                 z_from_chi2(chi2, _DF, change),
                 columns={"chi2": chi2},
-                untested=data.why_constant(contrast, constant),
+                untested={"constant": constant},
             )
 
         return thread_map(test, design.contrasts)

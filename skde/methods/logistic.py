@@ -8,7 +8,7 @@ from skde.base import DifferentialExpression
 from skde.data.design import Contrast, Design
 from skde.data.profiles import Profiles
 from skde.data.sides import compared_rows, compares_levels, covariates
-from skde.data.support import Support
+from skde.data.support import MILD_DEPTH_RATIO, Support
 from skde.matrix.columns import Columns, map_columns
 from skde.parallel import kernel, thread_map
 from skde.results import Statistics
@@ -38,7 +38,7 @@ class LogisticLRT(DifferentialExpression):
     ['x0']
     """
 
-    _support = Support(covariates=True, cells_only=True)
+    _support = Support(covariates=True, cells_only=True, depth_tolerance=MILD_DEPTH_RATIO)
 
     def _test(self, data: Profiles, design: Design) -> list[Statistics]:
         def test(contrast: Contrast) -> Statistics:
@@ -53,7 +53,6 @@ class LogisticLRT(DifferentialExpression):
                 "the covariates alone separate the groups": np.full(
                     len(full), null < _NOTHING_LEFT
                 ),
-                "not expressed": data.why_constant(contrast, varies == 0)["not expressed"],
                 "constant given the covariates": varies == 0,
                 "did not converge": np.isnan(chi2),
             }

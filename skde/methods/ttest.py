@@ -8,6 +8,7 @@ from skde.base import DifferentialExpression
 from skde.data.design import Contrast, Design
 from skde.data.profiles import Profiles
 from skde.data.sides import side_sizes
+from skde.data.support import MILD_DEPTH_RATIO, Support
 from skde.matrix.moments import Moments
 from skde.parallel import thread_map
 from skde.results import Statistics
@@ -31,6 +32,8 @@ class TTest(DifferentialExpression):
     ['x0']
     """
 
+    _support = Support(depth_tolerance=MILD_DEPTH_RATIO)
+
     def _test(self, data: Profiles, design: Design) -> list[Statistics]:
         moments = data.log_moments()
 
@@ -40,7 +43,7 @@ class TTest(DifferentialExpression):
             high = moments.of(contrast.test).with_zeros(n_high)
             flat = low.scatter + high.scatter == 0
             t, error, df = _welch(low, high, flat)
-            untested = data.why_constant(contrast, flat & (low.mean == high.mean))
+            untested = {"constant": flat & (low.mean == high.mean)}
             return Statistics(
                 data.log_fold_change(contrast),
                 z_from_t(t, df),

@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
+from pandas.api.types import is_list_like
 
 from skde.validation.choices import unknown
 
@@ -52,6 +53,9 @@ def _is_among(value: Any, options: tuple) -> bool:
 PROBABILITY = Rule("a number between 0 and 1", lambda v: isinstance(v, Real) and 0 < float(v) < 1)
 SHARE = number(0, 1)
 NAME = Rule("a string or None", lambda v: v is None or isinstance(v, str))
+GENES = Rule(
+    "a list of gene names or None", lambda v: v is None or (is_list_like(v) and len(v) > 0)
+)
 FLAG = Rule("True or False", lambda v: isinstance(v, int | bool) or str(v) in ("True", "False"))
 N_JOBS = Rule("a whole number other than 0", lambda v: v is None or (_is_whole(v) and v != 0))
 SEED = Rule(

@@ -49,6 +49,7 @@ def test_one_huge_count(name, adata):
 @over()
 @pytest.mark.parametrize(("n_left", "fdr_scope"), [(1, "cell_type"), (3, "study"), (25, "study")])
 def test_a_cell_type_of_few_genes_beside_a_large_one(name, n_left, fdr_scope, adata):
+    adata.X = adata.X[:, ::-1].copy()  # leaves unchanged genes to normalise by
     adata.X[(adata.obs["cell_type"] == "B").to_numpy(), n_left:] = 0
     table = results(name, adata, fdr_scope=fdr_scope, filter_genes=False)
     assert share_tested(table.query("cell_type == 'T'")) == 1

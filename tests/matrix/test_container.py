@@ -88,6 +88,7 @@ def test_an_anndata_without_x_lists_its_layers(adata):
 )
 def test_values_are_checked_and_a_layer_of_counts_is_named(adata, value, scale, message, unit):
     adata.layers["scaled"], adata.layers["umis"] = adata.X / 3, adata.X.copy()
+    adata.X = adata.X if scale == "counts" else (adata.X / 3 if value < 0 else adata.X.log1p())
     adata.X.data[-1] = value
     with pytest.raises(ValueError, match=f"{message}.*Counts are in: 'umis';"):
         Limma(input_scale=scale, unit=unit).fit(adata)

@@ -41,7 +41,8 @@ def normalised(values, unit, scale):
 
 def fit(method, values, y, unit="cell", scale="log", **parameters):
     X = sp.csr_array(values) if unit == "cell" else values
-    return method(unit=unit, input_scale=scale, filter_genes=False, **parameters).fit(X, y).results_
+    parameters = {"filter_genes": False, "correct_depth": False} | parameters
+    return method(unit=unit, input_scale=scale, **parameters).fit(X, y).results_
 
 
 def sides(results, values, y):

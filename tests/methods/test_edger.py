@@ -43,8 +43,7 @@ def test_two_groups_of_zeros_do_not_differ(test):
     counts.loc[labels["condition"] == "c", "g100"] = 500
     results = EdgeR(test=test).fit(counts, labels["condition"]).results_.query("gene == 'g100'")
     assert results["significant"].tolist() == [False, True]
-    assert results["pvalue"].iloc[0] > 0.99
-    assert abs(results["log2_fold_change"].iloc[0]) < 1e-6
+    assert results["status"].iloc[0] == "not expressed"
 
 
 def test_quasi_likelihood_is_never_bolder_than_poisson():
@@ -78,7 +77,8 @@ def test_weights_on_coefficients_equal_the_comparison_of_levels():
             ("~ 0 + condition + age", {"condition[c]": 1, "condition[b]": -1}),
         ]
     ]
-    assert_allclose(*z, 0, 1e-3)
+    assert z[0].isna().sum() < 5  # levels have sides, on both of which a gene can be absent
+    assert_allclose(z[0].dropna(), z[1][z[0].notna()], 0, 1e-3)
 
 
 def test_threads_change_nothing(monkeypatch):

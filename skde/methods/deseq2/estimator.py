@@ -8,7 +8,6 @@ import numpy as np
 from skde.base import DifferentialExpression
 from skde.data.design import Contrast, Design
 from skde.data.profiles import Profiles
-from skde.data.sides import compared_rows
 from skde.data.support import Support
 from skde.methods.deseq2 import outliers
 from skde.methods.deseq2.dispersion_prior import dispersion_trend, prior_variance, robust_variance
@@ -54,7 +53,8 @@ class DESeq2(DifferentialExpression[_Fit]):
     size_factors_ : dict
         For each cell type, the size factors of its samples in the order of the input.
     size_factor_method_ : dict
-        For each cell type, ``"ratio"`` or ``"poscounts"``.
+        For each cell type, ``"ratio"``, ``"poscounts"``, ``"library sizes"`` or
+        ``"control genes"``.
 
     Examples
     --------
@@ -78,7 +78,13 @@ class DESeq2(DifferentialExpression[_Fit]):
     def _test(self, data: Profiles, design: Design) -> _Fit:
         counts = data.values
         positive = self.size_factors == "poscounts" or not counts.all(axis=0).any()
-        size_factors = median_of_ratios(counts, positive)
+        size_factors, rule = (
+            median_of_ratios(counts, positive),
+            "poscounts" if positive else "ratio",
+        )
+        if data.depth_is_known or data.matrix.controls is not None:
+            size_factors = data.depths / np.exp(np.log(data.depths).mean())
+            rule = "library sizes" if data.matrix.controls is None else "control genes"
         model = NegativeBinomialModel(design.matrix, floor=_SMALLEST_MEAN)
         genes = _fit_genes(model, counts, size_factors)
 
@@ -97,7 +103,7 @@ class DESeq2(DifferentialExpression[_Fit]):
 
         columns = {"n_replaced": n_replaced} if self.outliers == "replace" else {}
         found = _test_contrasts(genes, design, columns, flagged)
-        return _Fit(found, size_factors, "poscounts" if positive else "ratio")
+        return _Fit(found, size_factors, rule)
 
     def _pool(self, fits: dict[Any, _Fit]) -> Pooled:
         attributes = {
@@ -242,16 +248,12 @@ def _test_contrasts(
     def test(task: tuple[Contrast, np.ndarray]) -> Statistics:
         contrast, error = task
         effect, converged = model.effects(fit, contrast.weights), fit.converged
-        # Between two sides of zeros, the floor on the means would turn depth into an effect.
-        silent = ~counts[compared_rows(design, contrast)].any(axis=0)
-        effect[silent] = 0
         if len(contrast.weights) == 1:
             z = effect / error
             own = {"stat": z, "lfc_se": error / np.log(2)}
         else:
             problem = counts, size_factors, dispersions
             ratio, converged = model.likelihood_ratio(*problem, fit, contrast.weights)
-            ratio[silent] = 0
             z, own = z_from_chi2(ratio, len(contrast.weights), effect), {"stat": ratio}
         untested = {"not converged": ~converged, "Cook's outlier": flagged}
         change = effect / np.log(2)

@@ -9,6 +9,7 @@ from skde.base import DifferentialExpression
 from skde.data.design import Contrast, Design
 from skde.data.profiles import Profiles
 from skde.data.sides import side_sizes
+from skde.data.support import MILD_DEPTH_RATIO, Support
 from skde.matrix.columns import Columns, map_columns
 from skde.methods.wilcoxon.rank_sums import rank_sums
 from skde.parallel import thread_map
@@ -36,6 +37,8 @@ class Wilcoxon(DifferentialExpression):
     ['x0']
     """
 
+    _support = Support(depth_tolerance=MILD_DEPTH_RATIO)
+
     def _test(self, data: Profiles, design: Design) -> list[Statistics]:
         wins, variances = _mann_whitney(data, design)
 
@@ -49,7 +52,7 @@ class Wilcoxon(DifferentialExpression):
                 data.log_fold_change(contrast),
                 z,
                 columns={"auc": wins[i] / pairs},
-                untested=data.why_constant(contrast, all_tied),
+                untested={"constant": all_tied},
             )
 
         return thread_map(test, range(len(design.contrasts)))

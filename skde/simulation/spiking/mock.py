@@ -69,6 +69,7 @@ def adapt(estimator: Any, X: Any, y: Any = None) -> Adapted:
     pools = isinstance(first, PseudoBulk) and first.n_pools is not None
     by_cell = first is method and tests_cells(method)
     sums = first is steps(copy)[0] and not (pools or by_cell) and own.sample is not None
+    sums &= first.library_size_key is None  # the method must add those up itself
     text = method.stages().formula(labels)
     formula = None if text is None else parse_formula(text)
     plan = Plan(

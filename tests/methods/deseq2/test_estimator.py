@@ -88,7 +88,7 @@ def test_two_groups_of_zeros_do_not_differ():
     counts.loc[labels["condition"] == "a"] *= 5
     counts["g100"] = np.where(labels["condition"] == "c", 500, 0)
     results = DESeq2().fit(counts, labels["condition"]).results_.query("gene == 'g100'")
-    assert results[["log2_fold_change", "pvalue"]].iloc[0].tolist() == [0, 1]
+    assert results["status"].iloc[0] == "not expressed"
     assert results["significant"].iloc[1]
     assert 8 < results["log2_fold_change"].iloc[1] < 16
 

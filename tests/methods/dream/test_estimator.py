@@ -46,7 +46,7 @@ def test_matches_lmertest_without_moderation(case):
     fixed, term = CASES[case]
     contrast = (term, "omnibus") if case.startswith("joint") else term
     dream = Dream(design=f"~ {fixed} + (1|donor)", contrast=contrast, moderate=False)
-    found = dream.set_params(filter_genes=False).fit(*read("visits")).results_
+    found = dream.set_params(filter_genes=False, correct_depth=False).fit(*read("visits")).results_
     if "t" in found:
         found["F"] = found["t"] ** 2
     expected = pd.read_csv(FIXTURES / f"lmertest_{case}.csv")

@@ -71,7 +71,7 @@ def test_bad_precomputed_evidence_is_named(X, message):
 
 
 def test_too_few_genes_give_the_evidences_own_result():
-    cells = make_cells(n_genes=15)
+    cells = make_cells()[:, 8:23].copy()
     with pytest.warns(UserWarning, match="evidence's own"):
         method = MRFDifferentialExpression().fit(cells)
     assert_allclose(method.results_["padj"], Limma().fit(cells).results_["padj"])

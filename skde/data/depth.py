@@ -1,0 +1,53 @@
+"""What the user knows of each row's depth: its library size, or genes that do not change."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from skde.data.genes import match_names
+from skde.data.labels import Labels
+from skde.matrix.container import Matrix
+from skde.validation.choices import listing, unknown
+
+
+def library_sizes(labels: Labels, key: str) -> np.ndarray:
+    """Return the column ``key`` as numbers above zero."""
+    if key in labels.varying:
+        raise ValueError(f"Set library_size_key={key!r} on PseudoBulk, which then adds it up.")
+    if key not in labels.table:
+        raise unknown("library size column", key, labels.table)
+    sizes = pd.to_numeric(labels.table[key].to_numpy(), errors="coerce").astype(float)
+    if (bad := ~(np.isfinite(sizes) & (sizes > 0))).any():
+        raise ValueError(
+            f"Library sizes must be numbers above 0, but the column {key!r} has "
+            f"{listing(labels.table[key][bad].unique(), 4)}. Drop those rows."
+        )
+    return sizes
+
+
+def with_depth(
+    matrix: Matrix, labels: Labels, scale: str, size_key: str | None, control_genes: Any
+) -> Matrix:
+    """Attach the library sizes or the control genes, if either is given."""
+    if size_key is not None and control_genes is not None:
+        raise ValueError("Depth comes from library_size_key or from control_genes. Set only one.")
+    if size_key is not None:
+        if scale != "counts":
+            raise ValueError(
+                f"library_size_key is for counts; with input_scale={scale!r} depth has been "
+                "divided out already. Pass raw counts, or name control_genes."
+            )
+        sizes = np.ones(matrix.values.shape[0])
+        sizes[labels.rows] = library_sizes(labels, size_key)
+        return replace(matrix, library_sizes=sizes)
+    if control_genes is None:
+        return matrix
+    names = list(control_genes)
+    positions = match_names(names, matrix.genes)
+    # A published list of housekeeping genes is seldom all there, but most of a typed one must be.
+    absent = [name for name, at in zip(names, positions, strict=True) if at < 0]
+    if absent and (len(absent) == len(names) or len(names) < 20):
+        raise unknown("control gene", absent[0], matrix.genes)
+    return replace(matrix, controls=np.unique(positions[positions >= 0]))
