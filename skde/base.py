@@ -12,16 +12,23 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from skde.cell_types import Fit, Stages, fit_cell_types, warn_if_rows_are_cells
-from skde.data.aggregate import aggregate, drop_empty
+from skde.cell_types import Fit, Stages, fit_cell_types, refuse_cells_as_samples
+from skde.data.aggregate import (
+    aggregate,
+    drop_empty,
+    refuse_late_min_cells,
+    refuse_unused_min_cells,
+)
 from skde.data.cells import Cells
+from skde.data.covariates import read_covariates
 from skde.data.depth import with_depth
 from skde.data.design import Design, StudyDesign
 from skde.data.formula import Formula, parse_formula
-from skde.data.labels import N_CELLS, Labels, keys_of, resolve_labels, skipped_table
+from skde.data.labels import AUTO, MIN_CELLS, Labels, keys_of, resolve_labels, skipped_table
 from skde.data.panels import on_unchanged_genes
 from skde.data.profiles import Profiles
-from skde.data.replication import check_independent_samples
+from skde.data.replication import check_copies, check_independent_samples, check_mixed_samples
+from skde.data.resemblance import Resemblance
 from skde.data.samples import Samples
 from skde.data.support import Support
 from skde.data.thinning import at_equal_depth
@@ -59,6 +66,9 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
     condition_key, sample_key, cell_type_key : str or None
         The label columns. ``sample_key=None`` says that rows are independent, and
         ``cell_type_key=None`` that all are of one type.
+    donor_key : str or None
+        The column of the individual that a sample came from. ``"auto"`` finds it by its name, or
+        by how its groups of samples resemble each other. None says that samples are independent.
     layer : str, optional
         The AnnData layer to read. By default ``X``; ``"raw"`` is ``.raw``.
     gene_key : str, optional
@@ -72,6 +82,8 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
     contrast : str, tuple, dict or list of them, optional
         What to test, if not each condition against the reference: a term or a coefficient of the
         design, ``(column, test, reference)``, ``"omnibus"``, or weights by coefficient name.
+    missing : {"error", "drop"}
+        What to do with samples that lack a column of the design. Dropped ones are in ``skipped_``.
     unit : {"sample", "cell"}
         The replicate. Cells of one sample are aggregated, unless this is ``"cell"``.
     input_scale : {"counts", "normalized", "log"}
@@ -105,6 +117,10 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
     contrasts_ : DataFrame
         Each ``contrast``, the label ``column`` that it compares, and tuples of its ``test`` and
         ``reference`` levels. The last three are None for a slope or a coefficient.
+    donor_key_ : str or None
+        The column that was taken for the donors.
+    design_ : str or None
+        The formula that was fitted, with ``C()`` around numbers that were taken as levels.
     skipped_ : DataFrame
         The contrasts, cell types and samples that were left out, with reasons.
     n_pools_ : int or None
@@ -116,17 +132,19 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
     condition_key: str = "condition"
     sample_key: str | None = "sample"
     cell_type_key: str | None = "cell_type"
+    donor_key: str | None = AUTO
     layer: str | None = None
     gene_key: str | None = None
     reference: Any = None
     design: str | None = None
     contrast: Any = None
+    missing: str = "error"
     unit: str = "sample"
     input_scale: str = "counts"
     library_size_key: str | None = None
     control_genes: Any = None
     correct_depth: bool = True
-    min_cells: int = 10
+    min_cells: int = MIN_CELLS
     filter_genes: bool = True
     alpha: float = 0.05
     fdr_scope: str = "cell_type"
@@ -139,13 +157,15 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
     _rules: ClassVar[dict[str, Any]] = {
         **dict.fromkeys(("condition_key", "sample_key", "cell_type_key", "layer", "design"), NAME),
         "gene_key": NAME,
+        "donor_key": NAME,
+        "missing": ("error", "drop"),
         "unit": ("sample", "cell"),
         "input_scale": SCALES,
         "library_size_key": NAME,
         "control_genes": GENES,
         "correct_depth": FLAG,
         "min_cells": whole(0),
-        "filter_genes": FLAG,
+        **dict.fromkeys(("filter_genes", "verbose"), FLAG),
         "alpha": PROBABILITY,
         "fdr_scope": ("cell_type", "study"),
         "n_jobs": N_JOBS,
@@ -245,21 +265,27 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
         matrix = read_matrix(X, self.layer, self.gene_key)
         labels, formula = self.read_labels(X, y, groups)
         size_key = self._size_key(X)
+        refuse_late_min_cells(self.min_cells, X, labels)
         if stages.by_cell:
+            refuse_unused_min_cells(self.min_cells, "cells are tested one by one")
             matrix = as_csr(matrix)
         else:
             sums, labels = aggregate(matrix, labels, self.input_scale, self.min_cells, size_key)
             matrix = replace(matrix, values=sums)
             labels = drop_empty(sums, labels) if self.input_scale != "log" else labels
+            check_copies(sums, labels)
         matrix = with_depth(matrix, labels, self.input_scale, size_key, self.control_genes)
-        study = StudyDesign(labels, formula, self.contrast, self.reference)
-        stages.support.check_design(stages.title, study)
+        labels, study = self._design(stages, matrix, labels, formula)
         n_rows = labels.table[labels.cell_type].nunique() * len(study.specs) * len(matrix.genes)
         refuse_above(RESULT_ROWS, n_rows, "result rows", "Fit some cell types or levels at a time.")
+        donor = labels.donor
+        if self.unit == "cell":  # the user has accepted that the rows depend on each other
+            labels = replace(labels, donor=None)
         blocks, skipped, attributes = fit_cell_types(stages, matrix, labels, study, self.verbose)
         if labels.sample is None and not stages.by_cell:
-            warn_if_rows_are_cells(blocks)
+            refuse_cells_as_samples(blocks)
         attributes["contrasts_"] = contrast_table(study.specs, study.table)
+        attributes |= {"donor_key_": donor, "design_": study.text}
         return matrix, blocks, attributes | {"skipped_": skipped_table(skipped)}
 
     def read_labels(
@@ -269,6 +295,9 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
         stages = self.stages()
         need_condition = self.design is None or self.contrast is None
         labels = resolve_labels(X, y, groups, **keys_of(self), need_condition=need_condition)
+        return labels, self._checked_formula(stages, labels)
+
+    def _checked_formula(self, stages: Stages, labels: Labels) -> Formula | None:
         text = stages.formula(labels)
         formula = None if text is None else parse_formula(text)
         if self.unit == "sample" and labels.sample_missing:
@@ -277,14 +306,23 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
                 "samples or unit='cell' for cells."
             )
         stages.support.check_input(stages.title, self.input_scale, self.unit, formula, labels)
-        if self.unit == "sample" and labels.sample is not None and formula is None:
-            check_independent_samples(labels)
-        terms = [*formula.columns, formula.block] if formula else []
-        used = {*labels.keys, labels.donor, N_CELLS, self._size_key(X), *terms}
-        complete = used - {labels.donor, N_CELLS, None} <= set(labels.table)
-        if complete and not labels.cell_type_missing:  # or an error may want to list the columns
-            labels = replace(labels, table=labels.table[[c for c in labels.table if c in used]])
-        return labels, formula
+        if self.unit == "sample":
+            (check_mixed_samples if formula else check_independent_samples)(labels)
+        return formula
+
+    def _design(
+        self, stages: Stages, matrix: Matrix, labels: Labels, formula: Formula | None
+    ) -> tuple[Labels, StudyDesign]:
+        """Build the design, and again if the values show what a column's name did not."""
+        labels = read_covariates(labels, formula, self.contrast, self.missing)
+        study = StudyDesign(labels, formula, self.contrast, self.reference)
+        stages.support.check_design(stages.title, study)
+        by_sample = self.unit == "sample" or study.block is not None
+        if by_sample or study.adjusting_slopes:
+            mended = Resemblance(matrix, labels, study).mend(by_sample)
+            if mended is not labels:
+                return self._design(stages, matrix, mended, self._checked_formula(stages, mended))
+        return labels, study
 
     def _size_key(self, X: Any) -> str | None:
         return self.library_size_key or getattr(X, "attrs", {}).get("library_size_key")

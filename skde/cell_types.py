@@ -1,6 +1,5 @@
 """A method's stages, and the loop that takes each cell type through them to its blocks."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -12,6 +11,7 @@ from tqdm.auto import tqdm
 from skde.data.design import Contrast, Design, StudyDesign
 from skde.data.labels import Labels, Skipped
 from skde.data.profiles import TOO_RARE, Profiles
+from skde.data.replication import check_donors
 from skde.data.sides import side_sizes
 from skde.data.support import Support
 from skde.matrix.container import Matrix
@@ -66,6 +66,7 @@ def fit_cell_types(
         rows, design, skipped = study.restrict(cell_types[cell_type])
         fit, summaries = None, []
         if design is not None:
+            check_donors(labels, rows, design, study.model.formula if study.model else None)
             data = stages.profiles(matrix, labels.rows[rows], design)
             if data.genes.size:
                 fit, summaries = stages.test(data, design), _summaries(cell_type, data)
@@ -97,16 +98,15 @@ def fit_cell_types(
     return blocks, [*labels.skipped, *skipped], dict(attributes)
 
 
-def warn_if_rows_are_cells(blocks: list[Block]) -> None:
-    """Warn if the filter for samples left next to nothing, as it does of single cells."""
+def refuse_cells_as_samples(blocks: list[Block]) -> None:
+    """Raise if the filter for samples left next to nothing, as it does of single cells."""
     tested = sum(len(block.genes) for block in blocks)
     expressed = tested + sum(int((block.status == TOO_RARE).sum()) for block in blocks)
     if tested < 0.05 * expressed:
-        warnings.warn(
+        raise ValueError(
             f"Only {tested // len(blocks)} of {expressed // len(blocks)} expressed genes pass the "
             "filter for samples. If the rows are single cells, name their samples with "
-            "sample_key, or set unit='cell'.",
-            stacklevel=4,
+            "sample_key, or set unit='cell'. If they are samples, set filter_genes=False."
         )
 
 

@@ -12,6 +12,8 @@ from sklearn.model_selection import BaseCrossValidator
 from skde.data.design import MIN_REPLICATES
 from skde.data.labels import resolve_labels
 from skde.data.replication import donor_codes
+from skde.data.resemblance import with_hidden_donor
+from skde.matrix.container import read_matrix
 from skde.results import as_table
 from skde.simulation.generators.effects import Effects
 from skde.simulation.harness.estimators import fit_copy
@@ -41,7 +43,7 @@ class SampleSplit(BaseCrossValidator):
     condition_key, sample_key : str or None
         The label columns. ``sample_key=None`` says that rows are independent.
     donor_key : str or None
-        The column of donors or pairs; by default ``donor``. Without one, samples are split.
+        The column of donors or pairs, found as the methods find it. Without one, samples are split.
     random_state : int, RandomState or None
         The seed.
 
@@ -75,7 +77,7 @@ class SampleSplit(BaseCrossValidator):
         keys = {key: getattr(self, key) for key in ("condition_key", "sample_key", "donor_key")}
         labels = resolve_labels(X, y, groups, **keys)
         labels.require_units("to split rows")
-        donors = donor_codes(labels)
+        donors = donor_codes(with_hidden_donor(read_matrix(X), labels))
         condition = labels.conditions.cat
         present = np.zeros((donors.max() + 1, len(condition.categories)), bool)
         present[donors, condition.codes] = True

@@ -9,7 +9,17 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from skde.data.aggregate import aggregate
-from skde.data.labels import DEFAULT_KEYS, N_CELLS, Labels, keys_of, resolve_labels, skipped_table
+from skde.data.labels import (
+    AUTO,
+    DEFAULT_KEYS,
+    MIN_CELLS,
+    N_CELLS,
+    Labels,
+    keys_of,
+    resolve_labels,
+    skipped_table,
+)
+from skde.data.replication import check_mixed_samples
 from skde.matrix.container import Matrix, read_matrix, record_features
 from skde.matrix.values import SCALES
 from skde.parallel import threads
@@ -28,6 +38,8 @@ class PseudoBulk(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     ----------
     condition_key, sample_key, cell_type_key : str or None
         The label columns. ``cell_type_key=None`` says that all cells are of one type.
+    donor_key : str or None
+        The column of donors, for a method after it that names none.
     layer : str, optional
         The AnnData layer to read; by default ``X``.
     gene_key : str, optional
@@ -64,11 +76,12 @@ class PseudoBulk(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     condition_key: str | None = "condition"
     sample_key: str | None = "sample"
     cell_type_key: str | None = "cell_type"
+    donor_key: str | None = AUTO
     layer: str | None = None
     gene_key: str | None = None
     input_scale: str = "counts"
     library_size_key: str | None = None
-    min_cells: int = 10
+    min_cells: int = MIN_CELLS
     n_pools: int | None = None
     n_jobs: int | None = -1
     random_state: Any = 0
@@ -78,6 +91,7 @@ class PseudoBulk(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     _rules: ClassVar[dict[str, Any]] = {
         **dict.fromkeys(("condition_key", "sample_key", "cell_type_key", "layer"), NAME),
         "gene_key": NAME,
+        "donor_key": NAME,
         "input_scale": SCALES,
         "library_size_key": NAME,
         "min_cells": whole(0),
@@ -122,16 +136,21 @@ class PseudoBulk(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             "Name the column with sample_key, or pass the ids as groups. Or set n_pools=10 for "
             "random pools within each condition, which are not biological replicates."
         )
+        check_mixed_samples(labels)
         with threads(self.n_jobs):
             sums, labels = aggregate(
                 matrix, labels, self.input_scale, self.min_cells, self.library_size_key
             )
-        leading = [*labels.keys, N_CELLS]
+        # A stock transformer keeps the index but not attrs, so a named donor goes with the keys.
+        named = self.donor_key != AUTO and labels.donor in labels.table and len(labels.keys) == 3
+        leading = list(dict.fromkeys([*labels.keys, *[labels.donor] * named, N_CELLS]))
         table = labels.table[leading + [name for name in labels.table if name not in leading]]
         bulk = pd.DataFrame(sums, pd.MultiIndex.from_frame(table), matrix.genes, copy=False)
         bulk.attrs = {
             "n_pools": self.n_pools,
             "skipped": [tuple(row) for row in labels.skipped],
+            "donor_key": AUTO if labels.seek_donor else labels.donor,
+            "min_cells": self.min_cells,
             "varying": labels.varying,
             "library_size_key": self.library_size_key,
             "log_base": matrix.log_base if self.input_scale == "log" else 2.0,
@@ -146,7 +165,7 @@ class PseudoBulk(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         if labels.donor in table:  # pools are asked for in its place
             table = table.drop(columns=labels.donor)
         table = table.assign(**{name: pools.astype("category")})
-        return replace(labels, table=table, sample=name, donor=None)
+        return replace(labels, table=table, sample=name, donor=None, seek_donor=False)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

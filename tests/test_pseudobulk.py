@@ -57,7 +57,7 @@ def test_a_sample_id_in_two_conditions_stays_two_samples(adata):
 
 def test_its_output_passes_through_again_or_sums_further(adata):
     bulk = PseudoBulk(min_cells=1).fit_transform(adata)
-    pd.testing.assert_frame_equal(PseudoBulk(min_cells=100).fit_transform(bulk), bulk)
+    pd.testing.assert_frame_equal(PseudoBulk().fit_transform(bulk), bulk)
     merged = (PseudoBulk(cell_type_key=None).fit_transform(X) for X in (bulk, adata))
     pd.testing.assert_frame_equal(*merged)
 

@@ -30,7 +30,7 @@ def open_study(given: dict[str, Any], backed: bool) -> tuple[AnnData, dict[str, 
     design = given["design"] and respell(given["design"], adata.obs.columns)
     if key := given["gene_key"]:
         shared["gene_key"] = find_column(key, adata.var.columns) or key
-    return adata, shared | {"design": design}
+    return adata, shared | {"design": design, "missing": given["missing"]}
 
 
 def show_samples(adata: AnnData, method: Any, by_cell: bool) -> Labels:

@@ -25,7 +25,16 @@ METHODS = {
 OPTIONS = {
     name: "--" + name.removesuffix("_key").replace("_", "-")
     for name in (
-        *("condition_key", "sample_key", "cell_type_key", "layer", "reference", "design"),
+        *(
+            "condition_key",
+            "sample_key",
+            "cell_type_key",
+            "donor_key",
+            "missing",
+            "layer",
+            "reference",
+            "design",
+        ),
         *("contrast", "gene_network", "cell_network", "organism", "min_score", "string_info"),
         *("metadata", "genes_in", "id_column", "sheet", "decimal"),
     )
@@ -62,6 +71,18 @@ study = _together(
         "--cell-type",
         metavar="COL|none",
         help="The cell type column; none if all are of one type.  [default: cell_type]",
+    ),
+    click.option(
+        "--donor",
+        metavar="COL|none",
+        help="The column of individuals; none if samples are independent.  [default: found]",
+    ),
+    click.option(
+        "--missing",
+        type=click.Choice(["error", "drop"]),
+        default="error",
+        show_default=True,
+        help="What to do with samples that lack a column of the design.",
     ),
     click.option(
         "--design", metavar="FORMULA", help='Pairing and covariates: "~ donor + condition".'

@@ -8,7 +8,7 @@ import pandas as pd
 from skde.cli.options import NONE, OPTIONS
 from skde.cli.settings import literal
 from skde.data.formula import quote
-from skde.data.labels import DEFAULT_KEYS
+from skde.data.labels import AUTO, DEFAULT_KEYS
 from skde.io.parsing.names import fold
 from skde.validation.choices import unknown
 
@@ -30,10 +30,10 @@ def standardize(obs: pd.DataFrame) -> None:
 def label_keys(given: dict[str, Any], columns: pd.Index) -> dict[str, str | None]:
     """Return the ``*_key`` parameters for the column options."""
     keys: dict[str, str | None] = {}
-    for name in DEFAULT_KEYS:
+    for name in (*DEFAULT_KEYS, "donor"):
         key, typed = f"{name}_key", given[name]
         if typed is None:
-            keys[key] = name
+            keys[key] = AUTO if name == "donor" else name
         elif name != "condition" and typed.strip().lower() == NONE:
             keys[key] = None
         else:

@@ -1,12 +1,22 @@
 """Turn cells into samples: one row for each condition, sample and cell type."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from skde.data.depth import library_sizes
-from skde.data.labels import N_CELLS, Labels, Skipped, combine_codes
+from skde.data.labels import (
+    DEFAULT_KEYS,
+    MIN_CELLS,
+    N_CELLS,
+    Labels,
+    Skipped,
+    combine_codes,
+    is_nested,
+)
+from skde.data.spelling import as_levels
 from skde.matrix.container import Matrix
 from skde.matrix.sums import sum_rows
 from skde.validation.limits import DENSE_VALUES, refuse_above
@@ -16,17 +26,15 @@ def aggregate(
     matrix: Matrix, labels: Labels, scale: str, min_cells: int, size_key: str | None = None
 ) -> tuple[np.ndarray, Labels]:
     """Sum counts, or average other scales; rows that are samples already pass through."""
-    if labels.sample is None:
-        codes = first = np.arange(len(labels.table))
-    else:
-        codes, first = combine_codes(labels.table[labels.keys])
+    codes, first, samples = sample_labels(labels)
     n_rows = np.bincount(codes)
     if size_key is not None:
-        labels = _with_summed_sizes(labels, size_key, codes, first)
-    samples = _sample_labels(labels, codes, first)
-    if n_rows.max() > 1:
+        samples.table[size_key] = _summed_sizes(labels, size_key, codes, first)
+        samples = replace(samples, varying=tuple(c for c in samples.varying if c != size_key))
+    if n_rows.max() > 1 and not _names_each_row(labels, codes):
         labels.require_cell_types()
-        samples = _drop_small(samples, min_cells)
+    if limit := cell_limit(labels, codes, min_cells):
+        samples = _drop_small(samples, limit)
 
     fix = "If the rows are cells, name their samples with sample_key, or set unit='cell'."
     refuse_above(DENSE_VALUES, len(samples.rows) * len(matrix.genes), "dense values", fix)
@@ -54,40 +62,104 @@ def drop_empty(values: np.ndarray, labels: Labels) -> Labels:
     return labels.take(np.flatnonzero(~empty), *skipped)
 
 
-def _with_summed_sizes(labels: Labels, key: str, codes: np.ndarray, first: np.ndarray) -> Labels:
-    """Give each row the library size of its whole pseudobulk."""
+def _summed_sizes(labels: Labels, key: str, codes: np.ndarray, first: np.ndarray) -> np.ndarray:
+    """Return the library size of each pseudobulk."""
     sizes = library_sizes(labels, key)
     if len(first) < len(codes) and np.ptp(sizes) and (sizes == sizes[first[codes]]).all():
         raise ValueError(
             f"The column {key!r} has one value for all cells of a sample. library_size_key takes "
             "each cell's own total counts, and adds them up."
         )
-    return replace(labels, table=labels.table.assign(**{key: np.bincount(codes, sizes)[codes]}))
+    return np.bincount(codes, sizes)
 
 
-def _sample_labels(labels: Labels, codes: np.ndarray, first: np.ndarray) -> Labels:
-    """Keep the columns that are constant within each sample, and count its cells."""
+def cell_limit(labels: Labels, codes: np.ndarray, min_cells: int) -> int:
+    """Return the ``min_cells`` that applies when rows are summed by ``codes``; 0 if none does."""
+    is_summed = codes.max() + 1 < len(codes)
+    if _counts_cells(labels, codes):
+        # The default must not undo a lower limit that was set when the rows were first summed.
+        return min_cells if is_summed or min_cells != MIN_CELLS else 0
+    if is_summed and not (labels.summed or _names_each_row(labels, codes)):
+        return min_cells
+    refuse_unused_min_cells(min_cells, f"the rows are samples, with no counts in {N_CELLS!r}")
+    return 0
+
+
+def refuse_unused_min_cells(min_cells: int, reason: str) -> None:
+    """Raise if more cells were asked for than by default, where that cannot be honoured."""
+    if min_cells > MIN_CELLS:
+        raise ValueError(f"min_cells={min_cells} cannot apply, as {reason}. Leave it out.")
+
+
+def refuse_late_min_cells(min_cells: int, X: Any, labels: Labels) -> None:
+    """Raise if ``PseudoBulk`` has dropped samples that a lower ``min_cells`` was meant to keep."""
+    earlier = X.attrs.get("min_cells", 0) if labels.summed else 0
+    if MIN_CELLS != min_cells < earlier and any(row.sample for row in labels.skipped):
+        raise ValueError(
+            f"min_cells={min_cells} comes too late: PseudoBulk has dropped the samples with fewer "
+            f"than {earlier} cells. Set it there."
+        )
+
+
+def sample_labels(labels: Labels) -> tuple[np.ndarray, np.ndarray, Labels]:
+    """Return each row's sample, each sample's first row, and the labels that hold for all its rows.
+
+    They count its cells. A sample has a row for each of its cell types.
+    """
     table = labels.table
+    codes = first = np.arange(len(table))
+    if labels.sample is not None:
+        codes, first = combine_codes(table[labels.keys])
     others = [name for name in table if name not in (*labels.keys, N_CELLS)]
-    varying = [name for name in others if not _is_constant(table[name], first[codes])]
-    samples = table.drop(columns=varying).iloc[first].reset_index(drop=True)
-    if not (labels.summed or (len(first) == len(table) and N_CELLS in table)):
-        samples[N_CELLS] = np.bincount(codes)
-    elif len(first) < len(table):
-        samples[N_CELLS] = np.bincount(codes, table[N_CELLS]).astype(int)
-    rows = np.arange(len(first))
-    return replace(labels, table=samples, rows=rows, varying=(*labels.varying, *varying))
+    columns = {name: _by_sample(table[name], codes, first) for name in others}
+    varying = [name for name, column in columns.items() if column is None]
+    samples = table.iloc[first].drop(columns=varying).reset_index(drop=True)
+    for name in samples.columns.intersection(others):
+        samples[name] = columns[name]
+    if N_CELLS not in table or len(first) < len(table):
+        sizes = table[N_CELLS] if _counts_cells(labels, codes) else None
+        samples[N_CELLS] = np.bincount(codes, sizes).astype(int)
+    rows, varying = np.arange(len(first)), [*labels.varying, *varying]
+    return codes, first, replace(labels, table=samples, rows=rows, varying=tuple(varying))
 
 
-def _is_constant(column: pd.Series, leader: np.ndarray) -> bool:
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
-        values = column.to_numpy()
-        return np.array_equal(values, values[leader], equal_nan=True)
-    try:
-        codes = pd.factorize(column)[0]
-    except TypeError:  # lists and the like cannot be labels
+def _counts_cells(labels: Labels, codes: np.ndarray) -> bool:
+    """Tell whether the rows are pseudobulks whose labels say how many cells each holds."""
+    sizes = labels.table.get(N_CELLS)
+    if sizes is None or sizes.dtype.kind not in "iuf" or sizes.isna().any() or sizes.max() <= 1:
         return False
-    return np.array_equal(codes, codes[leader])
+    # Cells may carry the size of their sample, but they are many, and all carry the same.
+    few = np.bincount(codes).max() < MIN_CELLS
+    return bool(labels.summed or few or sizes.groupby(codes).nunique().median() > 1)
+
+
+def _names_each_row(labels: Labels, codes: np.ndarray) -> bool:
+    """Tell whether the few rows of each sum are samples by name, as a donor's visits are."""
+    own, few = DEFAULT_KEYS[1], np.bincount(codes).max() < MIN_CELLS
+    return few and own in labels.table and not labels.table.duplicated([own, *labels.keys]).any()
+
+
+def _by_sample(column: pd.Series, codes: np.ndarray, first: np.ndarray) -> Any:
+    """Return each sample's one value, or None if its rows disagree beyond spelling."""
+    try:
+        # Most columns of cells are seen to vary in a few of their rows.
+        for rows in (slice(None, None, len(codes) // 1000 + 1), slice(None)):
+            if not _agree(column.iloc[rows], codes[rows]):
+                if column.dtype.kind != "O":
+                    return None
+                tidy = as_levels(column.iloc[rows], strict=False)
+                if not _agree(tidy, codes[rows]):
+                    return None
+                if len(tidy) == len(column):
+                    return tidy.array[first]
+    except TypeError:  # lists and the like cannot be labels
+        return None
+    return column.array[first]
+
+
+def _agree(column: pd.Series, samples: np.ndarray) -> bool:
+    values = column.cat.codes.to_numpy() if column.dtype == "category" else pd.factorize(column)[0]
+    return is_nested(samples, values)
 
 
 def _drop_small(samples: Labels, min_cells: int) -> Labels:
@@ -96,7 +168,7 @@ def _drop_small(samples: Labels, min_cells: int) -> Labels:
     if small.all():
         raise ValueError(
             f"No sample has min_cells={min_cells} cells of one type; the most is "
-            f"{table[N_CELLS].max()}. Lower min_cells."
+            f"{table[N_CELLS].max()}. Lower min_cells; if the rows are samples, set min_cells=1."
         )
     columns = (samples.condition, samples.sample, samples.cell_type, N_CELLS)
     skipped = [

@@ -1,5 +1,6 @@
 """Read the ``reference`` and ``contrast`` parameters as a list of contrast specifications."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import isfinite
@@ -78,11 +79,30 @@ def read_specifications(
         elif model is None:
             raise ValueError(f"contrast={spec!r} needs a design that has such a term.")
         else:
-            specs.append(_from_coefficients(spec, model))
+            specs.append(_of_differences(_from_coefficients(spec, model), model))
+    _check_reference_is_used(reference, specs, table, condition)
     names = [spec.name for spec in specs]
     if not names or len(set(names)) < len(names):
         raise ValueError(f"contrast must name each test once, but it names: {listing(names)}.")
     return specs
+
+
+def _check_reference_is_used(
+    reference: Any, specs: list, table: pd.DataFrame, condition: str
+) -> None:
+    compared = [spec for spec in specs if isinstance(spec, Levels)]
+    if condition in table and against_rest(reference, table[condition].cat.categories):
+        used = any(spec.factor == condition for spec in compared)
+    else:
+        bases = [table[spec.factor].cat.categories[spec.reference[0]] for spec in compared]
+        used = reference is None or condition in table or str(reference) in map(str, bases)
+    if not used:
+        factor = compared[0].factor if compared else condition
+        raise ValueError(
+            f"reference={reference!r} applies to the column {condition!r}, which is not compared. "
+            f"Leave it out, set condition_key={factor!r}, or write the contrast as (column, test, "
+            "reference)."
+        )
 
 
 def _is_triple(items: list, table: pd.DataFrame) -> bool:
@@ -119,11 +139,6 @@ def _each_level(
     codes = tuple(range(len(levels)))
     if joint:
         return [Levels(f"{factor}: any difference", factor, codes[1:], (0,), joint=True)]
-    if condition not in table and str(reference) in map(str, levels[1:]):
-        raise ValueError(
-            f"reference={reference!r} applies to the column {condition!r}, which the design lacks. "
-            f"Set condition_key={factor!r}, or write the contrast as (column, test, reference)."
-        )
     if factor == condition and against_rest(reference, levels):
         names = [_name(factor, condition, level, REST) for level in levels]
         return [Levels(names[i], factor, (i,), codes[:i] + codes[i + 1 :]) for i in codes]
@@ -146,8 +161,21 @@ def _from_tuple(spec: tuple, table: pd.DataFrame, condition: str) -> Levels:
     )
 
 
+def _of_differences(spec: Coefficients, model: ModelMatrix) -> Coefficients:
+    if (abs(spec.weights @ model.baseline) > 1e-7 * abs(spec.weights).max(axis=1)).any():
+        raise ValueError(
+            f"The contrast {spec.name!r} asks whether expression is zero, not whether it differs. "
+            "Write (column, test, reference), or weights on the groups that sum to zero."
+        )
+    return Coefficients(spec.name, spec.weights * (np.arange(len(model.names)) != model.intercept))
+
+
+def _parts(term: str) -> list[str]:
+    return sorted(re.sub(r"[`\s]", "", term).split(":"))
+
+
 def _from_coefficients(spec: Any, model: ModelMatrix) -> Coefficients:
-    identity = np.eye(len(model.names))
+    identity = np.diag(1 / model.scales)
     if isinstance(spec, Mapping):
         at = [position("coefficient", name, model.names) for name in spec]
         values = list(spec.values())
@@ -161,9 +189,14 @@ def _from_coefficients(spec: Any, model: ModelMatrix) -> Coefficients:
             f"A contrast is a name, a tuple or a dict of coefficient weights, not {spec!r}. "
             f"The coefficients are: {listing(model.names)}."
         )
-    if spec in model.names:
-        return Coefficients(spec, identity[[model.names.index(spec)]])
+    typed = spec.replace("`", "")
+    names = [name.replace("`", "") for name in model.names]
+    n_uses = sum(typed in own for own in model.formula.terms.values())
+    if typed in names and n_uses > 1:
+        return Coefficients(spec, model.mean_slope(typed)[None])
+    if typed in names:
+        return Coefficients(spec, identity[[names.index(typed)]])
     for term, at in model.terms.items():
-        if sorted(term.split(":")) == sorted(part.strip() for part in spec.split(":")):
+        if _parts(term) == _parts(typed):
             return Coefficients(spec, identity[at])
     raise unknown("contrast", spec, dict.fromkeys([*model.terms, OMNIBUS, *model.names]))

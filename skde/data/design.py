@@ -1,13 +1,15 @@
 """Build each cell type's design and contrasts from the study's."""
 
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from skde.data.contrasts import Coefficients, Levels, read_specifications, reference_first
-from skde.data.formula import Formula, ModelMatrix, design_columns, warn_of_numbered_ids
+from skde.data.contrasts import Coefficients, Levels, as_list, read_specifications, reference_first
+from skde.data.formula import Formula, ModelMatrix
 from skde.data.labels import Labels, Skipped, combine_codes
 from skde.data.replication import rests_on_blocks
 from skde.validation.choices import listing
@@ -80,27 +82,42 @@ class Design:
 
 
 class StudyDesign:
-    """The design and the contrast specifications of a whole study."""
+    """The design and the contrast specifications of a study, after ``read_covariates``."""
 
     def __init__(
         self, labels: Labels, formula: Formula | None, contrast: Any, reference: Any
     ) -> None:
         condition = labels.condition
-        self.table = design_columns(labels, formula.columns if formula else [condition])
+        self.table = labels.table[formula.columns if formula else [condition]].copy()
+        for name in self.table.select_dtypes("category"):
+            self.table[name] = self.table[name].cat.remove_unused_categories()
         if condition in self.table:
             self.table[condition] = reference_first(self.table[condition], reference)
-        if formula:
-            warn_of_numbered_ids(formula, self.table)
-        self.model = ModelMatrix(formula, self.table) if formula else None
+        as_given = any(isinstance(spec, Mapping) for spec in as_list(contrast))
+        self.model = ModelMatrix(formula, self.table, as_given) if formula else None
         self.specs = read_specifications(contrast, self.table, condition, reference, self.model)
         factors = dict.fromkeys(s.factor for s in self.specs if isinstance(s, Levels))
         self.codes = {name: self.table[name].cat.codes.to_numpy(np.int64) for name in factors}
-        self.blocks = None
-        if formula and formula.block:
-            self.blocks = combine_codes(design_columns(labels, [formula.block]))[0]
+        self.block = formula.block if formula else None
+        self.blocks = combine_codes(labels.table[[self.block]])[0] if self.block else None
         self.replicates = np.arange(len(self.table))
         if labels.sample is not None:
             self.replicates = combine_codes(labels.table[[condition, labels.sample]])[0]
+
+    @property
+    def text(self) -> str | None:
+        """The formula, with ``C()`` around the numbers that are taken as levels."""
+        if self.model is None:
+            return None
+        text = self.model.formula.text
+        for name in set(self.table.select_dtypes("category")) - {
+            *self.codes,
+            *self.model.formula.factors,
+        }:
+            if self.table[name].cat.categories.dtype.kind in "iuf":
+                spelled = rf"`{re.escape(name)}`|(?<![\w.`]){re.escape(name)}(?![\w.`(])"
+                text = re.sub(spelled, r"C(\g<0>)", text)
+        return text
 
     @property
     def is_plain(self) -> bool:
@@ -111,6 +128,38 @@ class StudyDesign:
     @property
     def has_joint_tests(self) -> bool:
         return any(s.joint if isinstance(s, Levels) else len(s.weights) > 1 for s in self.specs)
+
+    @property
+    def adjusting_slopes(self) -> list[str]:
+        """The numeric columns that are a term of their own, are in no other, and are not tested."""
+        if self.model is None:
+            return []
+        formula, tested = self.model.formula, [n for names in self._tested() for n in names]
+        uses = [name for names in formula.terms.values() for name in names]
+        slopes = [name for name in self.table.select_dtypes(float) if name in formula.terms]
+        return [name for name in slopes if uses.count(name) == 1 and name not in tested]
+
+    def sides(self, rows: np.ndarray) -> Iterator[tuple[list[str], np.ndarray]]:
+        """Number ``rows`` by each thing that is tested; with it, name any columns of slopes."""
+        for names in {*self._tested(), *((name,) for name in self.codes)}:
+            slopes = [name for name in names if self.table[name].dtype != "category"]
+            yield slopes, combine_codes(self.table[list(names)].iloc[rows])[0]
+
+    def matrix(self, rows: np.ndarray) -> np.ndarray:
+        """Return the design of ``rows``, which may have redundant columns."""
+        if self.model is not None:
+            return self.model.values[rows]
+        groups = combine_codes(self.table.iloc[rows])[0]
+        return _one_way(groups, groups.max() + 1)
+
+    def _tested(self) -> Iterator[tuple[str, ...]]:
+        """Yield the columns of each term whose coefficients are tested."""
+        weights = [spec.weights for spec in self.specs if isinstance(spec, Coefficients)]
+        if self.model is not None and weights:
+            tested = np.vstack(weights)
+            for term, at in self.model.terms.items():
+                if tested[:, at].any() and term != "1":
+                    yield tuple(self.model.formula.terms[term])
 
     def restrict(self, rows: np.ndarray) -> tuple[np.ndarray, Design | None, list[Skipped]]:
         """Return the rows to fit, their design (None if nothing can be tested), and what is not."""
@@ -139,7 +188,8 @@ class StudyDesign:
         for spec in specs:
             full = self._contrast(spec, means, leaders, group_sizes)
             weights = full.weights[:, kept]
-            unknowable = abs(full.weights[:, ~kept] - weights @ aliases) > _TOLERANCE
+            gaps = abs(full.weights[:, ~kept] - weights @ aliases)
+            unknowable = gaps > _TOLERANCE * abs(full.weights).max()
             if unknowable.any():
                 reason = self._confounded(kept, aliases, unknowable.any(axis=0))
             elif len(rows) <= kept.sum():

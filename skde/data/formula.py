@@ -2,16 +2,15 @@
 
 import ast
 import re
-import warnings
 from dataclasses import dataclass
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from skde.data.labels import ALL, Labels, combine_codes
-from skde.validation.choices import listing, unknown
+from skde.data.labels import combine_codes
+from skde.validation.choices import listing
 from skde.validation.limits import DENSE_VALUES, DESIGN_COLUMNS, refuse_above
 
 TRANSFORMS = ("C", "I", "log", "log2", "log10", "sqrt", "center", "scale", "poly", "bs")
@@ -19,20 +18,25 @@ _ARITHMETIC = (ast.BinOp, ast.UnaryOp, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.
 # A quoted name is matched first and whole, so that brackets and bars in it mean nothing.
 _RANDOM_TERM = re.compile(r"(`[^`]*`)|\+?\s*\(([^()|`]*)\|((?:`[^`]*`|[^()`])*)\)")
 _ONE_NAME = re.compile(r"`[^`]+`|[^`|/:+*]+")
-_ID_NAME = re.compile(
-    r"(animal|batch|donor|individual|mouse|pair|participant|patient|subject)([ ._]?id)?", re.I
-)
-_MOST_PRODUCTS = 10  # each `*` can double the number of terms
+_DOTTED = re.compile(r"(`[^`]*`)|(?<![\w.])([^\W\d]\w*+(?:\.\w++)++)(?!\s*\()")
+_MOST_TERMS = 2_000
 
 
 @dataclass(frozen=True)
 class Formula:
-    """A checked formula: its fixed terms, the columns in each, and its random intercept."""
+    """A checked formula: its fixed terms, the columns in each, and its random intercept.
+
+    ``source`` is the text of the fixed terms. ``factors`` are the columns written as ``C(name)``,
+    and ``amounts`` those that are computed with.
+    """
 
     text: str
+    source: str
     fixed: Any
     terms: dict[str, list[str]]
     block: str | None
+    factors: frozenset[str]
+    amounts: frozenset[str]
 
     @property
     def columns(self) -> list[str]:
@@ -56,10 +60,14 @@ def parse_formula(text: str) -> Formula:
             "is, as in '~ condition + (1|donor)'."
         )
     source = _RANDOM_TERM.sub(r"\1", text).strip().removeprefix("~").strip() or "1"
-    if source.count("*") > _MOST_PRODUCTS or re.search(r"\)\s*(\*\*|\^)\s*\(*([4-9]|\d\d)", source):
-        raise ValueError(f"The design {text!r} has too many interactions.")
+    quoted = _DOTTED.sub(lambda match: match[1] or f"`{match[2]}`", source)
     try:
-        fixed = formulaic.Formula(source)
+        if (
+            _count_terms(formulaic.parser.DefaultFormulaParser().get_ast(quoted), text)
+            > _MOST_TERMS
+        ):
+            raise ValueError(f"The design {text!r} has too many interactions.")
+        fixed = formulaic.Formula(quoted)
     except (formulaic.errors.FormulaicError, SyntaxError, RecursionError) as error:
         cause = str(error).splitlines()[0]
         raise ValueError(f"The design {text!r} is not a valid formula: {cause}") from None
@@ -68,7 +76,37 @@ def parse_formula(text: str) -> Formula:
     if not len(fixed):
         raise ValueError(f"The design {text!r} has no terms.")
     terms = {str(t): [name for f in t.factors for name in _columns(f, text)] for t in fixed}
-    return Formula(text, fixed, terms, random[0][1].strip("`") if random else None)
+    calls = [f for term in fixed for f in term.factors if f.eval_method.value == "python"]
+    as_levels = [f for f in calls if re.fullmatch(r"C\((`[^`]*`|\w+)\)", f.expr)]
+    factors, amounts = (
+        frozenset(name for f in own for name in _columns(f, text))
+        for own in (as_levels, [f for f in calls if f not in as_levels])
+    )
+    block = random[0][1].strip("`") if random else None
+    return Formula(text, source, fixed, terms, block, factors, amounts)
+
+
+def _count_terms(node: Any, text: str) -> float:
+    """Bound the terms that a parsed formula expands to, and refuse operators that would mislead."""
+    if not hasattr(node, "operator"):
+        return 1
+    symbol, args = node.operator.symbol, node.args
+    counts = [_count_terms(arg, text) for arg in args]
+    first, last = str(args[0]) if args else "", str(args[-1]) if args else ""
+    is_power, is_sum = symbol in ("**", "^"), symbol in ("+", "-", "~", "|", ".")
+    if is_power:
+        misleads = counts[0] == 1
+    else:
+        has_number = any(re.fullmatch(r"[\d.]+", str(a)) and str(a) != "1" for a in args)
+        misleads = has_number or (not is_sum and (first == last or last == "1"))
+    if misleads:
+        raise ValueError(
+            f"In the design {text!r}, {symbol!r} combines terms and does no arithmetic. Put "
+            "arithmetic inside I(), as in '~ age + I(age**2)'."
+        )
+    if is_power:
+        return min(counts[0], _MOST_TERMS) ** int(last) if last in ("1", "2", "3") else inf
+    return sum(counts) if is_sum else prod(counts) + sum(counts) * (symbol != ":")
 
 
 def _columns(factor: Any, text: str) -> list[str]:
@@ -111,55 +149,22 @@ def _columns(factor: Any, text: str) -> list[str]:
     return visit(tree.body) + quoted
 
 
-def design_columns(labels: Labels, names: list[str]) -> pd.DataFrame:
-    """Return label columns fit for a model: complete, and categorical unless they are numbers."""
-    table = {}
-    for name in names:
-        if name in labels.varying:
-            raise ValueError(
-                f"The design uses the column {name!r}, which varies within a sample. Give each "
-                "sample one value, or make the column part of the sample id."
-            )
-        if name not in labels.table:
-            raise unknown("column in the design", name, labels.table)
-        column = labels.table[name].infer_objects()
-        if name == labels.cell_type and list(column.cat.categories) == [ALL]:
-            raise ValueError(
-                f"The design uses the column {name!r}, but all rows count as one cell type. To "
-                "adjust for cell type in one fit, copy the column under another name and use that."
-            )
-        is_number = column.dtype.kind in "iuf" and name != labels.donor  # ids are often numbers
-        missing = ~np.isfinite(column.astype(float)) if is_number else column.isna()
-        if missing.any():
-            where = labels.table[labels.sample][missing].unique() if labels.sample else None
-            rows = f"{missing.sum()} rows" if where is None else f"the samples {listing(where)}"
-            raise ValueError(f"The design uses the column {name!r}, which is missing for {rows}.")
-        table[name] = (
-            column.astype(float)
-            if is_number
-            else column.astype("category").cat.remove_unused_categories()
-        )
-    return pd.DataFrame(table, index=labels.table.index)
-
-
-def warn_of_numbered_ids(formula: Formula, table: pd.DataFrame) -> None:
-    """Warn if patients or batches, being numbers, enter the design as a slope."""
-    for name, column in table.items():
-        is_id = _ID_NAME.fullmatch(str(name)) and column.dtype.kind == "f" and column.nunique() > 2
-        if is_id and any(name in term.replace("`", "").split(":") for term in formula.terms):
-            warnings.warn(
-                f"The column {name!r} holds numbers, so the design fits one slope to it. If they "
-                f"are ids, write C({quote(str(name))}) to give each its own level.",
-                stacklevel=2,
-            )
-
-
 class ModelMatrix:
-    """A formula evaluated over the whole study."""
+    """A formula evaluated over the whole study, free of the origin and unit of its covariates.
 
-    def __init__(self, formula: Formula, table: pd.DataFrame) -> None:
+    Columns of ``values`` other than indicators are standardised. Divide weights on the
+    coefficients, in the user's units, by ``scales`` to have weights on those columns. A covariate
+    is measured from its mean in interactions too, unless ``as_given``.
+    """
+
+    def __init__(self, formula: Formula, table: pd.DataFrame, as_given: bool = False) -> None:
         from formulaic.errors import FormulaicError
 
+        slopes = [
+            n for n in table.select_dtypes(float) if n not in formula.amounts | formula.factors
+        ]
+        _check_margins(formula, slopes)
+        table = table.assign(**{n: table[n] - table[n].mean() for n in slopes if not as_given})
         self.formula, self.table = formula, table
         width = sum(
             prod(table[c].nunique() if table[c].dtype == "category" or "C(" in t else 1 for c in cs)
@@ -173,14 +178,31 @@ class ModelMatrix:
                 matrix = formula.fixed.get_model_matrix(
                     table, context={"sqrt": np.sqrt}, output="numpy", na_action="ignore"
                 )
-        except (FormulaicError, ValueError) as error:
+        except (FormulaicError, TypeError, ValueError) as error:
             raise ValueError(f"The design {formula.text!r} cannot be built: {error}") from None
         self._spec = matrix.model_spec
-        self.values = np.asarray(matrix, float)
+        values = np.asarray(matrix, float)
         self.names = list(self._spec.column_names)
         self.terms = {str(term): list(at) for term, at in self._spec.term_indices.items()}
-        if bad := [self.names[j] for j in np.flatnonzero(~np.isfinite(self.values).all(axis=0))]:
+        if bad := [self.names[j] for j in np.flatnonzero(~np.isfinite(values).all(axis=0))]:
             raise ValueError(f"The design gives NaN or infinite values in {listing(bad)}.")
+        is_amount = ((values != 0) & (values != 1)).any(axis=0)
+        self._origins, spread = values.mean(axis=0) * is_amount, values.std(axis=0)
+        # A column that varies by rounding alone stays as good as constant.
+        self.scales = np.where(is_amount & (spread > 1e-14 * abs(self._origins)), spread, 1)
+        self.values = (values - self._origins) / self.scales
+        # The coefficients that raise every row alike, as sequencing deeper would.
+        self.baseline = np.eye(1, len(self.names))[0]
+        if "1" not in self.terms:
+            self.baseline = np.linalg.lstsq(self.values, np.ones(len(table)))[0]
+            if not np.allclose(self.values @ self.baseline, 1):
+                raise ValueError(
+                    f"The design {formula.text!r} has no intercept, so a gene's level would pass "
+                    "for an effect. Remove the '0 +' or '- 1'."
+                )
+        # With an intercept in place of one of them, a prior cannot tell how the design was coded.
+        self.intercept = int((abs(self.baseline) > 1e-7).argmax())
+        self.values[:, self.intercept] = 1
         self._grids: dict[str, tuple[np.ndarray, np.ndarray]] = {}
 
     def level_means(self, factor: str, rows: np.ndarray) -> np.ndarray:
@@ -197,7 +219,33 @@ class ModelMatrix:
             grid = self.table.iloc[np.tile(first, n_levels)].reset_index(drop=True)
             levels = np.repeat(np.arange(n_levels), len(first))
             grid[factor] = pd.Categorical.from_codes(levels, dtype=dtype)
-            values = np.asarray(self._spec.get_model_matrix(grid, context={"sqrt": np.sqrt}), float)
+            values = self._evaluate(grid)
             self._grids[factor] = codes, values.reshape(n_levels, len(first), -1)
         codes, values = self._grids[factor]
         return np.bincount(codes[rows], minlength=values.shape[1]) / len(rows) @ values
+
+    def mean_slope(self, name: str) -> np.ndarray:
+        """Return the weights of the slope of a column, averaged over the rows."""
+        step = 1e-4 * (self.table[name].std() or 1)
+        low, high = (self.table.assign(**{name: self.table[name] + s}) for s in (-step, step))
+        return (self._evaluate(high) - self._evaluate(low)).mean(axis=0) / (2 * step)
+
+    def _evaluate(self, table: pd.DataFrame) -> np.ndarray:
+        values = np.asarray(self._spec.get_model_matrix(table, context={"sqrt": np.sqrt}), float)
+        values = (values - self._origins) / self.scales
+        values[:, self.intercept] = 1
+        return values
+
+
+def _check_margins(formula: Formula, slopes: list[str]) -> None:
+    """Refuse an interaction that would change with the origin of a covariate (Nelder 1977)."""
+    terms = [set(names) for names in formula.terms.values()]
+    for term, names in formula.terms.items():
+        for name in set(names).intersection(slopes):
+            rest = set(names) - {name}
+            if rest and not any(rest <= other and name not in other for other in terms):
+                raise ValueError(
+                    f"The term {term!r} depends on where {name!r} has its zero, as the design "
+                    f"lacks {':'.join(sorted(rest))!r}. Write '*' for ':', or I({quote(name)}) if "
+                    "that zero is meant."
+                )

@@ -6,12 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from skde.data.genes import match_names
+from skde.data.spelling import as_levels, donor_names
 from skde.matrix.container import is_anndata
 from skde.validation.choices import listing, unknown
 
 DEFAULT_KEYS = ("condition", "sample", "cell_type")
 N_CELLS = "n_cells"
+MIN_CELLS = 10
+AUTO = "auto"
+_ANSWERS = ({"true", "false"}, {"yes", "no"})
 ALL = "all"  # the one level of a key column that is absent
 
 
@@ -43,6 +46,7 @@ class Labels:
     sample: str | None
     cell_type: str
     donor: str | None = None
+    seek_donor: bool = False  # the user left it open, so a column of any name may be the one
     sample_missing: bool = False  # a label table without the column, and the user did not say so
     cell_type_missing: bool = False
     summed: bool = False  # the rows came from PseudoBulk
@@ -72,6 +76,13 @@ class Labels:
         table = self.table.iloc[keep].reset_index(drop=True)
         return replace(self, table=table, rows=self.rows[keep], skipped=self.skipped + skipped)
 
+    def with_donor(self, name: str | None) -> "Labels":
+        """Take the column ``name`` as the individuals'."""
+        table = self.table.copy(deep=False)
+        if name in table:
+            table[name] = as_levels(table[name])
+        return replace(self, table=table, donor=name)
+
     def require_samples(self, fix: str) -> str:
         """Return the sample column's name, or raise with ``fix``."""
         if self.sample is None:
@@ -98,8 +109,8 @@ class Labels:
 
 
 def keys_of(estimator: Any) -> dict[str, Any]:
-    """Return an estimator's three ``*_key`` parameters, as ``resolve_labels`` takes them."""
-    return {f"{name}_key": getattr(estimator, f"{name}_key") for name in DEFAULT_KEYS}
+    """Return an estimator's label parameters, as ``resolve_labels`` takes them."""
+    return {f"{name}_key": getattr(estimator, f"{name}_key") for name in (*DEFAULT_KEYS, "donor")}
 
 
 def is_pseudobulk(X: Any) -> bool:
@@ -127,7 +138,10 @@ def resolve_labels(
     summed = is_pseudobulk(X)
     if summed:
         table, is_table, carried = X.index.to_frame(index=False), True, X.attrs
-        if list(table).index(N_CELLS) == len(keys):  # its own keys lead, whatever their names
+        leading = list(table)[: list(table).index(N_CELLS)]
+        if donor_key == AUTO:
+            donor_key = leading[3] if len(leading) == 4 else carried.get("donor_key", AUTO)
+        if len(leading) in (3, 4):  # its own keys lead, whatever their names
             keys = [
                 own if key == default else key
                 for key, default, own in zip(keys, DEFAULT_KEYS, table, strict=False)
@@ -159,7 +173,7 @@ def resolve_labels(
         condition,
         sample if present[1] else None,
         cell_type,
-        _donor_column(donor_key, [*table, *varying], taken=(condition, cell_type)),
+        seek_donor=donor_key == AUTO,
         sample_missing=is_table and keys[1] is not None and not present[1],
         cell_type_missing=is_table and keys[2] is not None and not present[2],
         summed=summed,
@@ -167,8 +181,8 @@ def resolve_labels(
         skipped=tuple(Skipped(*row) for row in carried.get("skipped", ())),
     )
     for key in labels.keys:
-        table[key] = table[key].astype("category")
-    return _drop_unlabelled(labels)
+        table[key] = as_levels(table[key])
+    return _drop_unlabelled(labels.with_donor(_donor_column(donor_key, labels)))
 
 
 def combine_codes(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
@@ -182,14 +196,27 @@ def combine_codes(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     return codes, first
 
 
-def _donor_column(key: str | None, columns: list, taken: tuple[str, str]) -> str | None:
-    """Find the column that ``key`` names; by default one called donor, if there is one."""
+def is_nested(inner: np.ndarray, outer: np.ndarray) -> bool:
+    """Tell whether each group of ``inner`` lies within one of ``outer``."""
+    leader = np.empty(inner.max() + 1, outer.dtype)
+    leader[inner] = outer
+    return bool((leader[inner] == outer).all())
+
+
+def _donor_column(key: str | None, labels: Labels) -> str | None:
+    """Find the column that ``key`` names; by default one with a usual name, if there is one."""
+    table = labels.table
+    columns = [*table, *labels.varying]
     if key is None or key in columns:
         return key
-    if key not in ("auto", "donor"):
+    if key not in (AUTO, "donor"):
         raise unknown("donor column", key, columns)
-    free = [name for name in columns if name not in taken]
-    return [*free, None][match_names(["donor"], free)[0]]
+    for name in donor_names([c for c in columns if c not in (labels.condition, labels.cell_type)]):
+        # One value tells no one apart, and a column of yes and no says who is a patient.
+        values = table[name].dropna().unique() if name in table else None
+        if values is None or not (len(values) < 2 or {str(v).lower() for v in values} in _ANSWERS):
+            return name
+    return None
 
 
 def _label_table(X: Any, y: Any, groups: Any, keys: list) -> tuple[pd.DataFrame, bool]:
@@ -249,9 +276,7 @@ def _aligned(labels: Any, names: pd.Index | None, n_rows: int, what: str) -> Any
 
 def _drop_unlabelled(labels: Labels) -> Labels:
     for key in labels.keys:
-        column = labels.table[key]
-        blank = [level for level in column.cat.categories if not str(level).strip()]
-        missing = (column.isna() | column.isin(blank)).to_numpy()
+        missing = labels.table[key].isna().to_numpy()
         if missing.all():
             raise ValueError(f"No row has a value in the column {key!r}.")
         if missing.any():

@@ -1,5 +1,7 @@
 """Turn a network, in any form that users hold one, into a sparse adjacency matrix."""
 
+import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,7 +9,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from skde.data.genes import match_names
-from skde.validation.choices import listing
+from skde.validation.choices import listing, near_matches, unknown
 
 
 class Network(NamedTuple):
@@ -30,16 +32,38 @@ def match_network(network: Any, names: pd.Index, what: str) -> Network:
         return Network(sp.csr_array((n, n)), 0)
     nodes, a, b, weights = _edge_list(network, what)
     found = match_names(nodes, names)
-    if (found < 0).all():
+    n_matched = len(np.unique(found[found >= 0]))
+    # A pathway covers few of the genes, and a panel few of a genome's network; but not both.
+    if n_matched < 1 or (n_matched < len(nodes) / 4 and n_matched < n / 10):
+        lost = nodes[found < 0]
+        near = [name for node in lost[:3] for name in near_matches(node, names)[:1]]
+        few = f"Only {n_matched} of the {len(nodes):,} names in {what} occur"
+        which = few if n_matched else f"No name in {what} occurs"
         raise ValueError(
-            f"No name in {what} occurs in the data. It has {listing(nodes, 4)}; the data has "
-            f"{listing(names, 4)}. Use the same kind of identifier in both; gene_key picks a "
-            "column of var."
+            f"{which} in the data. It has {listing(lost, 4)}; the data has "
+            f"{listing(near or names, 4)}. Use the same kind of identifier in both (gene_key picks "
+            "a column of var), or keep only the edges between the data's names."
         )
     found = np.append(found, -1)  # where a missing name, coded -1, looks itself up
     a, b = found[a], found[b]
     keep = (a >= 0) & (b >= 0) & (weights > 0)
-    return Network(adjacency(a[keep], b[keep], n, weights[keep]), len(np.unique(found[found >= 0])))
+    return Network(adjacency(a[keep], b[keep], n, weights[keep]), n_matched)
+
+
+def check_cell_network(network: Any, tested: Iterable[Any], skipped: Iterable[Any] = ()) -> None:
+    """Raise for a name that looks mistyped. A network may well name types that a study lacks."""
+    if network is None or isinstance(network, str):
+        return
+    nodes, names = _edge_list(network, "cell_network")[0], [*dict.fromkeys(map(str, tested))]
+    found = match_names(nodes, [*names, *(name for name in skipped if name not in names)])
+    unjoined = [name for i, name in enumerate(names) if i not in found]
+    for node in map(str, nodes[found < 0]):
+        # CD4 and CD8 cells are spelled alike, but are not a slip for each other.
+        digits = re.findall(r"\d+", node)
+        alike = [n for n in near_matches(node, names, 0.8) if re.findall(r"\d+", n) == digits]
+        if alike or unjoined:
+            error = unknown("cell type in cell_network", node, [*dict.fromkeys(alike + unjoined)])
+            raise ValueError(f"{error} Correct the name, or drop its edges if the data lack it.")
 
 
 def distinct_edges(a: np.ndarray, b: np.ndarray, weights: Any = 1.0) -> pd.DataFrame:

@@ -11,6 +11,7 @@ from skde.data.aggregate import aggregate, drop_empty
 from skde.data.labels import Labels, is_pseudobulk, keys_of, resolve_labels
 from skde.introspection import label_reader, tests_cells
 from skde.matrix.container import is_anndata, read_matrix
+from skde.pipeline import final_method
 from skde.plotting.selection import choose
 from skde.pseudobulk import PseudoBulk
 from skde.stats.normalization import log_cpm, tmm_factors
@@ -64,6 +65,7 @@ def read_expression(data: Any, method: Any = None) -> Expression:
         )
     matrix = read_matrix(data, *((reader.layer, reader.gene_key) if is_anndata(data) else ()))
     labels = resolve_labels(data, **keys_of(reader), need_condition=False)
+    labels = labels.with_donor(getattr(final_method(method), "donor_key_", None) or labels.donor)
     min_cells = reader.min_cells
     if not isinstance(reader, PseudoBulk) and tests_cells(reader):
         labels.require_samples("This plot shows samples, not single cells.")

@@ -56,7 +56,7 @@ NAME = Rule("a string or None", lambda v: v is None or isinstance(v, str))
 GENES = Rule(
     "a list of gene names or None", lambda v: v is None or (is_list_like(v) and len(v) > 0)
 )
-FLAG = Rule("True or False", lambda v: isinstance(v, int | bool) or str(v) in ("True", "False"))
+FLAG = Rule("True or False", lambda v: isinstance(v, Integral | np.bool_) and v in (0, 1))
 N_JOBS = Rule("a whole number other than 0", lambda v: v is None or (_is_whole(v) and v != 0))
 SEED = Rule(
     "a whole number of at least 0, a RandomState or None",

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.common.methods import ANY_SCALE, BY_SAMPLE, WITH_COVARIATES, over, results
+from tests.common.methods import ANY_SCALE, BY_CELL, BY_SAMPLE, WITH_COVARIATES, over, results
 from tests.studies import N_UP, make_cells
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore:The MRF needs")
@@ -31,7 +31,7 @@ def test_one_residual_degree_of_freedom(name):
     assert share_tested(results(name, make_cells(n_donors=2), design="~ pair + condition")) > 0.9
 
 
-@over()
+@over(BY_CELL)
 def test_identical_replicates(name, adata):
     adata.X = np.vstack([np.tile(adata.X[:30], (4, 1)), np.tile(adata.X[-30:], (4, 1))])
     table = results(name, adata)

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from skde import Limma, Pipeline, PseudoBulk, TTest
+from skde.data.covariates import read_covariates
 from skde.data.design import Contrast, StudyDesign
 from skde.data.formula import parse_formula
 from skde.data.labels import resolve_labels
@@ -18,7 +19,8 @@ def adata():
 
 def study_design(obs, design):
     labels = resolve_labels(np.ones((len(obs), 1)), obs)
-    return StudyDesign(labels, parse_formula(design), None, None)
+    formula = parse_formula(design)
+    return StudyDesign(read_covariates(labels, formula, None, "error"), formula, None, None)
 
 
 def test_a_cell_type_is_fitted_as_if_it_were_alone(adata):
@@ -115,14 +117,6 @@ def test_the_null_basis_spans_what_is_not_tested(weights):
     assert np.linalg.matrix_rank(basis) == 3 - len(weights)
 
 
-def test_numbered_patients_as_a_slope_get_a_warning(recwarn):
-    obs = pd.DataFrame({"condition": list("ab") * 4, "Patient_ID": [1, 1, 2, 2, 3, 3, 7, 7]})
-    study_design(obs, "~ C(Patient_ID) + condition")
-    assert not recwarn
-    with pytest.warns(UserWarning, match=r"write C\(Patient_ID\)"):
-        study_design(obs, "~ Patient_ID + condition")
-
-
 def test_comparing_cell_types_names_the_fix(adata):
     options = {"condition_key": "cell_type", "unit": "cell"}
     with pytest.raises(ValueError, match="set cell_type_key=None"):
@@ -130,8 +124,8 @@ def test_comparing_cell_types_names_the_fix(adata):
     assert set(TTest(**options, cell_type_key=None).fit(adata).results_["contrast"]) == {"T vs B"}
 
 
-def test_cells_filtered_as_samples_get_a_warning():
+def test_cells_filtered_as_samples_are_refused():
     rng = np.random.default_rng(0)
     counts = rng.poisson(np.r_[np.full(10, 30), np.full(490, 0.3)], (200, 500))
-    with pytest.warns(UserWarning, match="Only 10 of 500 expressed genes.*unit='cell'"):
+    with pytest.raises(ValueError, match=r"Only 10 of 500 expressed genes.*unit='cell'"):
         Limma().fit(counts, ["a", "b"] * 100)

@@ -96,7 +96,7 @@ def test_cells_are_not_summed_over_unmentioned_cell_types(adata):
 def test_bulk_samples_need_neither_cell_types_nor_min_cells(adata):
     counts = adata.to_df().groupby(adata.obs["sample"]).sum()
     obs = adata.obs.groupby("sample", as_index=False)[["condition"]].first()
-    found = Limma(min_cells=1000).fit(counts, obs)
+    found = Limma().fit(counts, obs)
     assert_same(found, Limma(cell_type_key=None).fit(adata))
 
 

@@ -1,10 +1,12 @@
+from itertools import pairwise
+
 import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from skde.data.network import match_network
+from skde.data.network import check_cell_network, match_network
 
 NAMES = pd.Index(["Actb", "Isg15", "Xist", "Malat1"])
 EXPECTED = np.array([[0, 0.5, 0, 0], [0.5, 0, 1.5, 0], [0, 1.5, 0, 0], [0, 0, 0, 0]])
@@ -26,6 +28,28 @@ def test_every_form_gives_the_same_matrix(network):
         ["Actb", "Isg15", 0.5],
         ["Isg15", "Xist", 1.5],
     ]
+
+
+def chain(names):
+    return list(pairwise(names))
+
+
+def test_a_network_that_barely_matches_is_refused_but_a_pathway_or_a_panel_is_not():
+    genes = pd.Index([f"GENE{i}" for i in range(2000)])
+    assert match_network(chain(genes[:8]), genes, "gene_network").n_matched == 8
+    assert match_network(chain(genes), genes[:8], "gene_network").n_matched == 8
+    with pytest.raises(ValueError, match=r"Only 5 of the 2,000 .*'GENE5.1'.* has 'GENE5"):
+        match_network(chain([*genes[:5], *(genes[5:] + ".1")]), genes, "gene_network")
+
+
+def test_a_cell_network_may_name_absent_types_but_not_mistyped_ones():
+    types = ["CD4 T", "B cells", "Monocytes"]
+    check_cell_network(chain([*types, "CD8 T", "Platelets"]), types)
+    check_cell_network(chain(types[:2]), types)
+    with pytest.raises(ValueError, match=r"'Monocyte'. Did you mean 'Monocytes'"):
+        check_cell_network(chain([*types, "Monocyte"]), types)
+    with pytest.raises(ValueError, match=r"'B'.*'B cells'"):
+        check_cell_network(chain(["CD4 T", "B", "Monocytes"]), types)
 
 
 def test_names_that_differ_only_in_case_keep_their_own_edges():

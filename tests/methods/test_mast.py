@@ -147,12 +147,3 @@ def test_a_model_too_large_to_fit_is_refused():
     values = np.random.default_rng(0).normal(size=(1200, 2))
     with pytest.raises(ValueError, match="600 coefficients"):
         fit(MAST, values, np.arange(1200) // 2)
-
-
-def test_a_null_model_without_coefficients():
-    values, obs = make_study()
-    results = fit(MAST, values, obs, design="~ 0 + age", contrast="age")
-    age = obs[["age"]].to_numpy()
-    precision = (2 * age.std(ddof=1) / 2.5) ** 2 + (age.mean() / 10) ** 2
-    full = [slow_logistic(age, 1 * (gene != 0), np.array([[precision]]))[0] for gene in values.T]
-    assert_allclose(results["detection_chi2"], 2 * len(age) * np.log(2) - np.array(full), atol=1e-6)

@@ -26,7 +26,7 @@ class Dream(DifferentialExpression):
     """The mixed model of Hoffman and Roussos (2021), for several samples of one donor.
 
     The design takes one random intercept. By default it is ``"~ condition + (1|donor)"`` if the
-    labels have a ``donor`` column, and ``"~ condition + (1|sample)"`` with ``unit="cell"``.
+    labels have a donor column, and ``"~ condition + (1|sample)"`` with ``unit="cell"``.
     Without a random term, or where no donor repeats, the result is that of :class:`~skde.Limma`.
 
     It adds the columns ``t`` (``F`` for a joint test), ``df``, ``donor_variance`` and

@@ -14,7 +14,7 @@ from skde.cell_types import Stages
 from skde.data.contrasts import Coefficients
 from skde.data.design import Design
 from skde.data.labels import skipped_table
-from skde.data.network import match_network
+from skde.data.network import check_cell_network, match_network
 from skde.data.profiles import Profiles
 from skde.data.samples import Samples
 from skde.matrix.container import Matrix
@@ -161,8 +161,12 @@ class MRFDifferentialExpression(DifferentialExpression[_Fits]):
         self, stages: Stages, X: Any, y: Any, groups: Any
     ) -> tuple[Matrix, list[Block], dict[str, Any]]:
         if self.evidence != "precomputed":
-            return super()._test_all(stages, X, y, groups)
+            matrix, blocks, attributes = super()._test_all(stages, X, y, groups)
+            skipped = filter(None, attributes["skipped_"]["cell_type"])
+            check_cell_network(self.cell_network, [b.cell_type for b in blocks], skipped)
+            return matrix, blocks, attributes
         matrix, blocks = read_evidence(X)
+        check_cell_network(self.cell_network, [block.cell_type for block in blocks])
         names = dict.fromkeys(block.contrast for block in blocks)
         contrasts = contrast_table([Coefficients(name, np.empty(0)) for name in names], None)
         return matrix, blocks, {"contrasts_": contrasts, "skipped_": skipped_table([])}

@@ -8,12 +8,22 @@ import pandas as pd
 from sklearn.base import clone
 
 from skde.base import DifferentialExpression
+from skde.data.aggregate import cell_limit
 from skde.data.contrasts import Levels
+from skde.data.covariates import read_covariates
 from skde.data.design import StudyDesign
 from skde.data.formula import Formula, parse_formula
-from skde.data.labels import DEFAULT_KEYS, N_CELLS, Labels, keys_of, resolve_labels
+from skde.data.labels import (
+    AUTO,
+    DEFAULT_KEYS,
+    N_CELLS,
+    Labels,
+    combine_codes,
+    keys_of,
+    resolve_labels,
+)
 from skde.data.network import match_network
-from skde.data.replication import has_several_rows_per_sample
+from skde.data.resemblance import with_hidden_donor
 from skde.introspection import label_reader, tests_cells
 from skde.matrix.container import read_matrix
 from skde.pipeline import steps
@@ -62,7 +72,10 @@ def adapt(estimator: Any, X: Any, y: Any = None) -> Adapted:
     own = resolve_labels(X, y, **keys, need_condition=method.contrast is None)
     # Donors are permuted whole even for a method that ignores them: that is what is being tested.
     keys["sample_key"] = keys["sample_key"] or DEFAULT_KEYS[1]
+    named = (key for key in (method.donor_key, first.donor_key) if key not in (AUTO, None))
+    keys["donor_key"] = next(named, AUTO)
     labels = resolve_labels(X, y, **keys, need_condition=False)
+    labels = with_hidden_donor(read_matrix(X, first.layer), labels)
     if method.unit == "sample":
         own.require_units("if rows are independent")
 
@@ -70,6 +83,10 @@ def adapt(estimator: Any, X: Any, y: Any = None) -> Adapted:
     by_cell = first is method and tests_cells(method)
     sums = first is steps(copy)[0] and not (pools or by_cell) and own.sample is not None
     sums &= first.library_size_key is None  # the method must add those up itself
+    # Mock conditions must not change the answer to who the donor is.
+    is_open = method.donor_key == first.donor_key == AUTO and not pools
+    if is_open and (own.donor is None or labels.donor != own.donor):
+        method.set_params(donor_key=labels.donor)
     text = method.stages().formula(labels)
     formula = None if text is None else parse_formula(text)
     plan = Plan(
@@ -89,8 +106,10 @@ def adapt(estimator: Any, X: Any, y: Any = None) -> Adapted:
         first.set_params(sample_key=own.sample)
     if first.cell_type_key is not None:
         first.set_params(cell_type_key=own.cell_type)
-    min_cells = first.min_cells if has_several_rows_per_sample(own) else 0
-    return Adapted(copy, plan, min_cells if sums else None)
+    if not sums:
+        return Adapted(copy, plan, None)
+    codes = combine_codes(own.table[own.keys])[0]
+    return Adapted(copy, plan, cell_limit(own, codes, first.min_cells))
 
 
 def _first_contrast(method: Any, labels: Labels, formula: Formula | None) -> tuple:
@@ -100,6 +119,7 @@ def _first_contrast(method: Any, labels: Labels, formula: Formula | None) -> tup
         labels = replace(labels, table=labels.table.assign(**{labels.condition: halves}))
     if labels.sample is not None:  # one row of each sample tells as much as all its cells
         labels = labels.take(np.flatnonzero(~labels.table.duplicated(labels.keys)))
+    labels = read_covariates(labels, formula, method.contrast, method.missing)
     design = StudyDesign(labels, formula, method.contrast, method.reference)
     spec = design.specs[0]
     if not isinstance(spec, Levels):

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from skde.data.design import MIN_REPLICATES
-from skde.data.labels import Labels, combine_codes
-from skde.data.replication import donor_codes, is_nested
+from skde.data.labels import Labels, combine_codes, is_nested
+from skde.data.replication import donor_codes
 
 MOCK = "mock"
 _DRAWS = 200

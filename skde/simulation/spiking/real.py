@@ -9,6 +9,7 @@ import numpy as np
 from skde.data.contrasts import reference_first
 from skde.data.labels import resolve_labels
 from skde.data.network import match_network
+from skde.data.resemblance import with_hidden_donor
 from skde.matrix.container import is_anndata, read_matrix
 from skde.matrix.values import SCALES
 from skde.simulation.generators.effects import Effects
@@ -48,7 +49,7 @@ def shuffle_conditions(
     condition_key, sample_key, cell_type_key : str or None
         The label columns. ``sample_key=None`` says that rows are independent.
     donor_key : str or None
-        The column of donors; by default ``donor``. Without one, samples are shuffled.
+        The column of donors, found as the methods find it. Without one, samples are shuffled.
     block_key : str, optional
         A column such as a batch or a pair, within whose levels to shuffle.
     layer : str, optional
@@ -106,6 +107,7 @@ def spike_in(
     condition_key: str = "condition",
     sample_key: str | None = "sample",
     cell_type_key: str | None = "cell_type",
+    donor_key: str | None = "auto",
     layer: str | None = None,
     input_scale: str = "counts",
     random_state: Any = 0,
@@ -130,7 +132,7 @@ def spike_in(
         is shuffled, since its real effects would count as false calls, and a study is not.
     reference : optional
         The baseline level, which becomes the first category; by default the first already.
-    condition_key, sample_key, cell_type_key, layer, input_scale
+    condition_key, sample_key, cell_type_key, donor_key, layer, input_scale
         As in :func:`shuffle_conditions`.
     random_state : int, Generator, RandomState or None
         The seed.
@@ -185,8 +187,9 @@ def _read(
     if not is_anndata(adata):
         raise ValueError(f"Expected an AnnData, not a {type(adata).__name__}.")
     check_arguments(locals(), input_scale=SCALES)
-    labels = resolve_labels(adata, **keys)
-    return Observed.read(read_matrix(adata, layer), labels, input_scale), labels.rows
+    matrix = read_matrix(adata, layer)
+    labels = with_hidden_donor(matrix, resolve_labels(adata, **keys))
+    return Observed.read(matrix, labels, input_scale), labels.rows
 
 
 def _named_as(source: ad.AnnData, kept: np.ndarray, adata: ad.AnnData) -> ad.AnnData:

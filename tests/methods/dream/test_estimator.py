@@ -89,7 +89,8 @@ def test_log_values_of_pairs_give_the_paired_t_test():
 )
 def test_with_no_donor_variance_to_estimate_it_is_limma(design, plain):
     data = read("visits")
-    assert_same(Dream(design=design).fit(*data), Limma(design=plain).fit(*data))
+    methods = Dream(design=design, donor_key=None), Limma(design=plain, donor_key=None)
+    assert_same(*(method.fit(*data) for method in methods))
 
 
 def test_without_a_donor_column_it_is_limma():
@@ -142,7 +143,7 @@ def test_results_do_not_depend_on_threads(monkeypatch):
 
 def test_null_rate_on_repeated_measures():
     counts, obs = null_study(20)
-    naive = Limma(design="~ condition").fit(counts, obs).results_
+    naive = Limma(donor_key=None).fit(counts, obs).results_
     found = Dream().fit(counts, obs).results_
     assert (naive["pvalue"] < 0.05).mean() > 0.15
     assert 0.035 < (found["pvalue"] < 0.05).mean() < 0.065  # three standard errors

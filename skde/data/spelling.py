@@ -1,0 +1,78 @@
+"""Read labels and the names of their columns as people write them."""
+
+import re
+import unicodedata
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from skde.validation.choices import listing
+
+# "None" and "null" are left out: they name treatments and genotypes.
+BLANKS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "NaT"})
+_DONORS = "donor|patient|subject|individual|participant|person|animal|mouse|rat"
+_SUFFIX = "( ?(id|ids|identifier|no|nr|num|number|name|code))?"
+_DONOR = re.compile(f"({_DONORS}){_SUFFIX}")
+_ID = re.compile(
+    rf"(.* )?(id|ident|batch){_SUFFIX}|((seq|sequencing|library|prep|10x) ?)?({_DONORS}|batch|block"
+    "|cage|chip|cluster|cohort|experiment|family|flow ?cell|lane|library|litter|pair|plate|pool|rep"
+    f"|replicate|run|sample|site){_SUFFIX}"
+)
+
+
+def donor_names(columns: list) -> list:
+    """Return the columns that are named like one of individuals, the likeliest first."""
+    found = {name: match for name in columns if (match := _DONOR.fullmatch(_words(name)))}
+    return sorted(found, key=lambda name: (_DONORS.index(found[name][1]), len(found[name][0])))
+
+
+def is_id_name(column: Any) -> bool:
+    """Tell whether a column is named like one whose numbers are ids, not amounts."""
+    return bool(_ID.fullmatch(_words(column)))
+
+
+def as_levels(column: pd.Series, strict: bool = True) -> pd.Series:
+    """Return categories in which ``"a "`` is ``"a"``, ``"1"`` is ``1.0``, and blanks are missing.
+
+    If ``strict``, refuse labels that differ only in letter case.
+    """
+    column = column.astype("category")
+    levels = column.cat.categories
+    if levels.dtype.kind != "O":
+        return column
+    texts = [_text(level) for level in levels]
+    keys = [re.sub(r"^(-?\d+)\.0$", r"\1", text) if text[-2:] == ".0" else text for text in texts]
+    is_mixed = levels.inferred_type.startswith("mixed")
+    spelled: dict[str, Any] = {}
+    for key, text, level in zip(keys, texts, levels, strict=True):
+        if key not in BLANKS:
+            spelled.setdefault(key, key if is_mixed else text if isinstance(level, str) else level)
+    if is_mixed or list(spelled.values()) != list(levels):
+        order = list(spelled)
+        if is_mixed or levels.is_monotonic_increasing:  # and so not in an order that was chosen
+            order.sort(key=_natural if is_mixed else None)
+        names = [spelled[key] for key in order]
+        codes = np.append(pd.Index(order).get_indexer(keys), -1)[column.cat.codes]
+        column = pd.Series(pd.Categorical.from_codes(codes, names), column.index, name=column.name)
+    if strict and len({key.casefold() for key in spelled}) < len(spelled):
+        used = column.cat.remove_unused_categories().cat.categories.astype(str)
+        if len(alike := used[used.str.casefold().duplicated(keep=False)]):
+            raise ValueError(
+                f"The column {column.name!r} has labels that differ only in letter case: "
+                f"{listing(alike)}. Spell them alike if they are the same, or rename one."
+            )
+    return column
+
+
+def _text(label: Any) -> str:
+    text = unicodedata.normalize("NFC", str(label)).replace("\ufeff", "").replace("\u200b", "")
+    return " ".join(text.split())
+
+
+def _natural(text: str) -> tuple[float, str]:
+    return float(text) if re.fullmatch(r"-?\d+(\.\d+)?", text) else np.inf, text
+
+
+def _words(name: Any) -> str:
+    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", str(name)).strip().lower()
