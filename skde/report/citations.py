@@ -3,6 +3,7 @@
 from importlib.metadata import version
 from typing import Any
 
+from skde.data.panels import PANEL_GENES
 from skde.introspection import label_reader, tests_cells
 from skde.pipeline import final_method, steps
 from skde.results import as_table
@@ -63,7 +64,7 @@ _TESTS = {
     "EdgeR lrt": "the likelihood ratio test of edgeR (Robinson et al. 2010; McCarthy et al. 2012)",
     "CalibratedTest": "a moderated t-test in the manner of limma (Smyth 2004), on log "
     "expression centred on the genes that did not change",
-    "DESeq2": "the Wald test of DESeq2, with its own size factors (Love et al. 2014)",
+    "DESeq2": "the Wald test of DESeq2 (Love et al. 2014)",
     "Dream": "the precision-weighted mixed model of dream (Hoffman and Roussos 2021)",
     "TTest": "the t-test for unequal variances (Welch 1947)",
     "Wilcoxon": "the Wilcoxon rank-sum test (Mann and Whitney 1947)",
@@ -111,7 +112,11 @@ def methods_text(results: Any, *, enrichment: bool = False) -> tuple[str, list[s
         sentences.append("Each gene's test statistic was computed beforehand, by other means.")
     else:
         test = method.evidence_method() if is_field else method
-        sentences += [*_preparation(results, method), *_testing(method, test)]
+        sentences += [
+            *_preparation(results, method),
+            *_depth(results, test),
+            *_testing(method, test),
+        ]
     if hasattr(results, "best_params_"):
         sentences.append(f"A search on the same data chose {', '.join(results.best_params_)}.")
     scope = "over the whole study" if method.fdr_scope == "study" else "within each comparison"
@@ -161,6 +166,32 @@ def _preparation(results: Any, method: Any) -> list[str]:
     return [first] + [f"The values passed through {', '.join(others)}."] * bool(others)
 
 
+def _depth(results: Any, test: Any) -> list[str]:
+    """Say where each row's depth came from, and which corrections of it were in force."""
+    method, name = final_method(results), type(test).__name__
+    key = method.library_size_key or getattr(label_reader(results), "library_size_key", None)
+    by_cell, is_counts = tests_cells(method), method.input_scale not in ("normalized", "log")
+    if key:
+        source = f"the library sizes in {key!r}"
+    elif method.control_genes is not None:
+        source = "the control genes"
+    elif by_cell and is_counts:
+        source = "each cell's total count"
+    elif name == "DESeq2":
+        source = "the median of ratios (Love et al. 2014)"
+    elif name in _USES_TMM and method.input_scale != "log" and not by_cell:
+        source = "TMM (Robinson and Oshlack 2010)"
+    else:
+        return []
+    sentences = [f"Depths were normalised by {source}."]
+    is_estimated = not key and method.control_genes is None
+    if method.correct_depth and is_estimated and method.n_features_in_ <= PANEL_GENES:
+        sentences.append("Where changed genes biased them, the unchanged genes alone were used.")
+    if method.correct_depth and by_cell and is_counts:
+        sentences.append("Where compared groups differed in depth, the deeper cells were thinned.")
+    return sentences
+
+
 def _has_random_term(method: Any) -> bool:
     return "donor_variance" in method.results_
 
@@ -170,22 +201,22 @@ def _testing(method: Any, test: Any) -> list[str]:
     if method.filter_genes:
         rule = " (Chen et al. 2016)" if counts and not tests_cells(method) else ""
         sentences.append(f"Genes too rare to test in a cell type were left out{rule}.")
-    if name in _USES_TMM and method.input_scale != "log" and not tests_cells(method):
-        sentences.append("Depths were normalised by TMM (Robinson and Oshlack 2010).")
     design = getattr(method, "design_", method.design)
     design = f", under the design {design}" if design else ""
+    table = method.results_
     limma = _TESTS["Limma voom" if counts else "Limma trend"]
     variant = getattr(test, _VARIANT[name]) if name in _VARIANT else ""
     described = _TESTS.get(f"{name} {variant}".strip(), name)
-    if name == "Limma" and not counts:
+    if method is test and name == "DESeq2" and (table["stat"] - table["z"]).any():
+        described += ", or its likelihood ratio test for joint effects"
+    elif name == "Limma" and not counts:
         described = limma
     elif name == "Dream" and not _has_random_term(method):
         described = limma
         design += "; no random term was fitted, as no measures were repeated"
     elif name == "Dream":
         described = described if counts else described.replace("precision-weighted ", "")
-        tested = method.results_.query("status == 'ok'")
-        plain = tested["cell_type"][tested["donor_variance"].isna()].unique()
+        plain = table["cell_type"][table["z"].notna() & table["donor_variance"].isna()].unique()
         design += "" if "|" in design else ", with a random intercept for the repeated measures"
         if len(plain):
             design += f"; in {listing(plain)}, where it had no repeats to fit, with {limma}"

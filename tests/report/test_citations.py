@@ -95,3 +95,22 @@ def test_dream_claims_a_random_term_only_where_it_fitted_one(cells):
     first = obs["donor"].isin(obs["donor"].unique()[::2]) == (obs["condition"] == "ctrl")
     text, _ = methods_text(skde.Dream().fit(cells[first | (obs["cell_type"] == "type1")].copy()))
     assert "mixed model" in text and "in 'type2', where it had no repeats" in text
+
+
+@pytest.mark.parametrize(
+    ("method", "said", "unsaid"),
+    [
+        (skde.Limma(), "TMM", "thinned"),
+        (skde.Limma(control_genes=[f"g{i}" for i in range(50, 90)]), "control genes", "TMM"),
+        (skde.EdgeR(library_size_key="total"), "library sizes in 'total'", "TMM"),
+        (skde.TTest(unit="cell"), "thinned", "TMM"),
+        (skde.TTest(unit="cell", correct_depth=False), "total count", "thinned"),
+        (skde.DESeq2(), "median of ratios", "likelihood ratio"),
+        (skde.DESeq2(contrast="omnibus"), "likelihood ratio", "TMM"),
+    ],
+)
+def test_depth_and_joint_tests(method, said, unsaid):
+    cells = make_cells(levels=("ctrl", "low", "high"), cell_types=("T",))
+    cells.obs["total"] = cells.X.sum(axis=1).A1
+    text, _ = methods_text(method.fit(cells))
+    assert said in text and unsaid not in text

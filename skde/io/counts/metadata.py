@@ -152,11 +152,11 @@ class Metadata:
                 return values.astype(np.int64) if whole else values
         keys = pd.Index([normalize("NFKC", level).casefold().rstrip(".") for level in levels])
         if keys.has_duplicates:
-            alike = np.array(levels)[keys.duplicated(keep=False)]
-            warn(
-                self.source,
-                f"{name!r} has labels that look alike but stay apart: {listing(alike)}.",
-            )
+            alike = listing(np.array(levels)[keys.duplicated(keep=False)])
+            problem = f"{name!r} has labels that look alike: {alike}. Spell them alike, or apart."
+            if fold(name) in FOLDED_LABELS - {"batch"}:
+                raise FileError(self.source, problem)
+            warn(self.source, problem)
         return pd.Categorical(cells.where(cells.isin(levels)), categories=sorted(levels))
 
     def _numbers(self, name: str, cells: pd.Series, levels: list[str]) -> np.ndarray | None:

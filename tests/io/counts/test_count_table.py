@@ -135,13 +135,11 @@ def test_unmatched_names_are_reported(write):
     np.testing.assert_array_equal(adata.X, VALUES[::2])
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "message"),
-    [("01,None", "01,none", "look alike"), ("NA", "1\nS9,x,1,old", "no counts")],
-)
-def test_suspicious_labels_are_reported(write, old, new, message):
-    with pytest.warns(UserWarning, match=message):
-        read_counts(write("c", COUNTS), metadata=write("m", METADATA.replace(old, new)))
+def test_a_spare_row_is_reported(write):
+    with pytest.warns(UserWarning, match="no counts"):
+        read_counts(
+            write("c", COUNTS), metadata=write("m", METADATA.replace("NA", "1\nS9,x,1,old"))
+        )
 
 
 @pytest.mark.parametrize("header", ["barcode,condition,patient", "id,condition,cell_type"])
@@ -248,3 +246,10 @@ def test_a_mistyped_sample_is_not_just_dropped(write, name, typed):
     labels = pd.DataFrame({"sample": [typed, "10", "11"], "condition": list("aab")})
     with pytest.raises(ValueError, match=f"no row for '{name}', but a row for '{typed}'"):
         read_counts(path, metadata=labels)
+
+
+@pytest.mark.parametrize("twin", ["CTRL", "ctrl.", "\uff43trl"])
+def test_a_condition_spelled_in_two_ways_is_refused(write, twin):
+    labels = write("m.csv", f"sample,condition\na,ctrl\nb,{twin}\nc,stim\n")
+    with pytest.raises(ValueError, match="look alike"):
+        read_counts(write("c.csv", "gene,a,b,c\nA,1,2,3\nB,4,5,6\n"), metadata=labels)
