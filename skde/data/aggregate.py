@@ -158,8 +158,9 @@ def _by_sample(column: pd.Series, codes: np.ndarray, first: np.ndarray) -> Any:
 
 
 def _agree(column: pd.Series, samples: np.ndarray) -> bool:
-    values = column.cat.codes.to_numpy() if column.dtype == "category" else pd.factorize(column)[0]
-    return is_nested(samples, values)
+    if column.dtype == "category":
+        return is_nested(samples, column.cat.codes.to_numpy())
+    return is_nested(samples, pd.factorize(column.values)[0])
 
 
 def _drop_small(samples: Labels, min_cells: int) -> Labels:

@@ -61,15 +61,18 @@ def as_list(contrast: Any) -> list:
     return contrast if isinstance(contrast, list) else [contrast]
 
 
+def single_contrasts(contrast: Any, table: pd.DataFrame) -> list:
+    """Return ``contrast`` as a list; R's ``[column, test, reference]`` is one tuple in it."""
+    given = as_list(contrast)
+    return [tuple(given)] if _is_triple(given, table) else given
+
+
 def read_specifications(
     contrast: Any, table: pd.DataFrame, condition: str, reference: Any, model: ModelMatrix | None
 ) -> list[Levels | Coefficients]:
     """Interpret ``contrast`` against the design's columns in ``table``."""
-    given = as_list(contrast)
-    if _is_triple(given, table):  # as R users write it
-        given = [tuple(given)]
     specs: list[Levels | Coefficients] = []
-    for spec in given:
+    for spec in single_contrasts(contrast, table):
         if spec is None or (isinstance(spec, str) and spec == OMNIBUS and spec not in table):
             specs += _each_level(table, condition, condition, reference, joint=bool(spec))
         elif isinstance(spec, tuple):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from skde.data.contrasts import as_list
+from skde.data.contrasts import single_contrasts
 from skde.data.formula import Formula, quote
 from skde.data.labels import ALL, Labels, Skipped, combine_codes
 from skde.data.spelling import as_levels, is_id_name
@@ -21,10 +21,8 @@ def read_covariates(labels: Labels, formula: Formula | None, contrast: Any, miss
     """Return the labels with the design's columns complete, and either categorical or float."""
     if formula is None:
         return labels
-    given = as_list(contrast)
+    given = single_contrasts(contrast, labels.table)
     compared = [spec[0] for spec in given if isinstance(spec, tuple) and spec]
-    if len(given) == 3 and all(map(np.isscalar, given)) and not {*given[1:]} & {*formula.terms}:
-        compared = given[:1]  # as R users write it
     factors = {*formula.factors, *compared, *labels.keys, labels.donor, formula.block}
     names = [*formula.columns, *filter(None, [formula.block])]
     columns = {name: _typed(labels, name, formula, name in factors) for name in names}

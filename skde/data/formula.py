@@ -98,7 +98,7 @@ def _count_terms(node: Any, text: str) -> float:
         misleads = counts[0] == 1
     else:
         has_number = any(re.fullmatch(r"[\d.]+", str(a)) and str(a) != "1" for a in args)
-        misleads = has_number or (not is_sum and (first == last or last == "1"))
+        misleads = has_number or (not is_sum and (first == last or "1" in (first, last)))
     if misleads:
         raise ValueError(
             f"In the design {text!r}, {symbol!r} combines terms and does no arithmetic. Put "
@@ -178,7 +178,7 @@ class ModelMatrix:
                 matrix = formula.fixed.get_model_matrix(
                     table, context={"sqrt": np.sqrt}, output="numpy", na_action="ignore"
                 )
-        except (FormulaicError, TypeError, ValueError) as error:
+        except (FormulaicError, IndexError, TypeError, ValueError) as error:
             raise ValueError(f"The design {formula.text!r} cannot be built: {error}") from None
         self._spec = matrix.model_spec
         values = np.asarray(matrix, float)

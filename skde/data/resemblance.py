@@ -9,14 +9,17 @@ import pandas as pd
 
 from skde.data.aggregate import sample_labels
 from skde.data.design import StudyDesign
+from skde.data.formula import quote
 from skde.data.labels import N_CELLS, Labels, is_nested
-from skde.data.spelling import as_levels
+from skde.data.spelling import as_levels, is_amount_name
 from skde.matrix.container import Matrix
 from skde.matrix.sums import sum_rows
 
 MAX_PVALUE = 0.002
 MIN_CORRELATION = 0.05  # twice this where the evidence is weaker
+MAX_LACK_OF_FIT = 2
 _PERMUTATIONS = 1000
+_MOST_LEVELS = 20  # among rows without sample ids, which may be cells
 _MOST_SAMPLES, _MOST_PAIRS, _MOST_GENES = 400, 1000, 2000
 
 
@@ -40,11 +43,20 @@ class Resemblance:
     def mend(self, by_sample: bool) -> Labels:
         """Return the labels with an overlooked donor or factor; the same ones if there is none."""
         labels = self._labels
-        if names := self._numbered_groups():
-            table = labels.table.astype(dict.fromkeys(names, "category"))
-            return replace(labels, table=table)
+        slopes = [name for name in self._study.adjusting_slopes if not is_amount_name(name)]
+        misfits = [name for name in slopes if self._lacks_fit(name)]
+        # Levels that keep to one side would absorb the effect.
+        if names := [name for name in misfits if self._crosses_sides(name)]:
+            return replace(labels, table=labels.table.astype(dict.fromkeys(names, "category")))
         if by_sample and (name := self.hidden_donor()):
             return replace(labels.with_donor(name), seek_donor=False)
+        if by_sample and misfits and labels.seek_donor:
+            raise ValueError(
+                f"The numbers in the column {misfits[0]!r} mark groups of samples that a slope "
+                "does not describe, and that are confounded with what is tested. If they are ids, "
+                f"drop the term and set donor_key={misfits[0]!r}. For a slope, write "
+                f"I({quote(misfits[0])})."
+            )
         if by_sample and self._repeats_within_donors():
             raise ValueError(
                 f"The samples that one {labels.donor!r} gave in one condition resemble each other "
@@ -79,16 +91,25 @@ class Resemblance:
             if not slopes and not is_nested(donors + 1, sides)
         )
 
-    def _numbered_groups(self) -> list[str]:
-        """Return the covariates whose few values mark groups that a slope does not describe."""
-        found = []
-        for name in self._study.adjusting_slopes:
-            groups = self._groups(name)
-            # Levels inside the sides would absorb the effect: those are for hidden_donor.
-            crosses = not any(is_nested(groups + 1, s) for _, s in self._study.sides(self._rows))
-            if 3 <= groups.max() + 1 <= 2 * len(groups) / 3 and crosses:
-                found += [name] * bool(self._excess(groups, np.zeros_like(groups)))
-        return found
+    def _lacks_fit(self, name: str) -> bool:
+        """Tell whether a covariate's few values mark groups that its slope does not describe.
+
+        This is the lack-of-fit F ratio, from the genes' mean share of variance between the groups.
+        """
+        groups = self._groups(name)
+        most = 2 * len(groups) / 3
+        if not 3 <= groups.max() + 1 <= (most if self._labels.sample else min(most, _MOST_LEVELS)):
+            return False
+        free, residuals = self._residuals
+        basis, sizes, _ = np.linalg.svd(free @ (groups[:, None] == np.unique(groups)), False)
+        between = basis[:, sizes > 1e-7]
+        extra, df = between.shape[1], round(free.trace())
+        explained, total = ((between.T @ residuals) ** 2).sum(), (residuals**2).sum()
+        return bool(explained * (df - extra) > MAX_LACK_OF_FIT * (total - explained) * extra + 1e-6)
+
+    def _crosses_sides(self, name: str) -> bool:
+        groups = self._groups(name) + 1
+        return not any(is_nested(groups, sides) for _, sides in self._study.sides(self._rows))
 
     def _names_samples(self, name: str) -> bool:
         """Tell whether samples are named for a column of small groups, as ``P1_day7`` for ``P1``.
@@ -105,7 +126,9 @@ class Resemblance:
         """Number each sample's value in a column; -1 if it has none."""
         if name not in self._table:
             return np.full(len(self._rows), -1)
-        return pd.factorize(as_levels(self._table[name], strict=False))[0]
+        column = self._table[name]
+        is_text = column.dtype.kind == "O"
+        return pd.factorize(as_levels(column, strict=False) if is_text else column.to_numpy())[0]
 
     def _excess(self, groups: np.ndarray, sides: np.ndarray) -> float:
         """Return the mean correlation within ``groups`` if it is beyond chance, and else 0."""
@@ -125,6 +148,13 @@ class Resemblance:
     @cached_property
     def _correlations(self) -> np.ndarray:
         """Samples by samples: 0 for what the design alone leads to, and 1 for copies."""
+        free, residuals = self._residuals
+        expected = _as_correlation(free)
+        return (_as_correlation(residuals @ residuals.T) - expected) / (1 + 1e-6 - expected)
+
+    @cached_property
+    def _residuals(self) -> tuple[np.ndarray, np.ndarray]:
+        """The projection off the design and known donors, and each gene's residuals, of norm 1."""
         study, n = self._study, len(self._rows)
         known = [study.matrix(self._rows)]
         for groups in (self._groups(self._labels.donor), self._groups(study.block)):
@@ -132,9 +162,7 @@ class Resemblance:
         design = np.column_stack(known)
         free = np.eye(n) - design @ np.linalg.pinv(design, 1e-9)
         residuals = free @ self._profiles()
-        residuals /= np.linalg.norm(residuals, axis=0) + 1e-6
-        expected = _as_correlation(free)
-        return (_as_correlation(residuals @ residuals.T) - expected) / (1 + 1e-6 - expected)
+        return free, residuals / (np.linalg.norm(residuals, axis=0) + 1e-6)
 
     def _profiles(self) -> np.ndarray:
         """Return the most abundant genes on a log-like scale, whatever scale they came on."""

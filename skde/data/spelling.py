@@ -19,6 +19,7 @@ _ID = re.compile(
     "|cage|chip|cluster|cohort|experiment|family|flow ?cell|lane|library|litter|pair|plate|pool|rep"
     f"|replicate|run|sample|site){_SUFFIX}"
 )
+_AMOUNT = re.compile(r"\b(age|bmi|dose|percent|pct|ph|pmi|rin|score|weight|years)\b")
 
 
 def donor_names(columns: list) -> list:
@@ -30,6 +31,11 @@ def donor_names(columns: list) -> list:
 def is_id_name(column: Any) -> bool:
     """Tell whether a column is named like one whose numbers are ids, not amounts."""
     return bool(_ID.fullmatch(_words(column)))
+
+
+def is_amount_name(column: Any) -> bool:
+    """Tell whether a column is named like one of measurements."""
+    return bool(_AMOUNT.search(_words(column)))
 
 
 def as_levels(column: pd.Series, strict: bool = True) -> pd.Series:

@@ -69,6 +69,42 @@ def test_numbered_batches_are_levels(name, column):
     assert abs(slope["z"] - found.results_["z"]).max() > 0.1
 
 
+def with_groups(groups):
+    """Return null samples in two conditions whose ``groups``, in the column x, differ at random."""
+    rng = np.random.default_rng(0)
+    logs = rng.normal(0, 0.2, (len(groups), 200)) + rng.normal(0, 0.4, (9, 200))[groups]
+    labels = pd.DataFrame({"sample": range(len(groups)), "x": groups, "unused": np.float16(1)})
+    return rng.poisson(200 * np.exp(logs)), labels.assign(condition=labels.index >= len(groups) / 2)
+
+
+@pytest.mark.parametrize("groups", [[1, 2, 3] * 2, [0, 0, 0, 0, 1, 2, 0, 1, 1, 2, 2, 2]])
+def test_three_numbered_groups_are_enough_to_be_levels(groups):
+    found = skde.Limma(design="~ x + condition").fit(*with_groups(groups))
+    assert found.design_ == "~ C(x) + condition"
+    counts, labels = with_groups(groups)
+    found = skde.Limma(design="~ age + condition").fit(counts, labels.rename(columns={"x": "age"}))
+    assert found.design_ == "~ age + condition"
+
+
+def test_numbered_groups_inside_the_conditions_are_not_passed_off_as_a_slope():
+    with pytest.raises(ValueError, match=r"'x' mark groups.*I\(x\)"):
+        skde.Limma(design="~ x + condition").fit(
+            *with_groups([0] * 9 + [1] * 3 + [2] * 3 + [3] * 3)
+        )
+
+
+def test_an_amount_with_few_values_and_a_linear_effect_stays_a_slope():
+    counts, labels = with_groups([0] * 12)
+    labels["x"] = [0, 1, 2, 3] * 3
+    rates = np.exp(np.outer(labels["x"], np.random.default_rng(1).normal(0, 0.2, 200)))
+    contrast = ["x", "condition[T.True]", "omnibus"]
+    for options in ({}, {"contrast": contrast}):
+        found = skde.Limma(design="~ x + condition", **options).fit(
+            (counts * rates).round(), labels
+        )
+        assert found.design_ == "~ x + condition"
+
+
 @pytest.mark.parametrize(
     "held",
     [

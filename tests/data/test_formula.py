@@ -101,6 +101,8 @@ def test_names_are_columns_and_never_variables(name):
         ("~ batch + age**99999999", "no arithmetic"),
         ("~ age + age^2", "no arithmetic"),
         ("~ age * age", "no arithmetic"),
+        ("~ batch + 1/age", "no arithmetic"),
+        ("~ C(age, 3)", "cannot be built"),
         ("~ age / 10", "no arithmetic"),
         ("~ age - 40", "no arithmetic"),
         ("~ 0 + age", "no intercept"),
