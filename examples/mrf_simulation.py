@@ -18,7 +18,7 @@ from skde.simulation import compare, make_network_study
 ALPHAS = (0.01, 0.05, 0.1, 0.2)
 RATES = {"tpr": "sensitivity", "tnr": "specificity", "fdr": "FDR"}
 STUDY = {"fdr_scope": "study"}  # as the paper takes its FDR
-CELLS = {"unit": "cell", **STUDY}
+CELLS = {"unit": "cell", "correct_depth": False, **STUDY}  # the methods as the paper ran them
 MRFS = {
     "MRF published": skde.MRFDifferentialExpression(
         inference="published", evidence=skde.TTest(), **CELLS
@@ -27,7 +27,7 @@ MRFS = {
     "MRF default": skde.MRFDifferentialExpression(**STUDY),
 }
 METHODS = MRFS | {
-    "t-test": skde.TTest(**CELLS),
+    "t-test": skde.TTest(variance="welch", **CELLS),
     "LR": skde.LogisticLRT(**CELLS),
     "Wilcoxon": skde.Wilcoxon(**CELLS),
     "MAST": skde.MAST(**CELLS),

@@ -32,10 +32,10 @@ RANKCOMP = {
 }
 BULK = RANKCOMP | {"limma": skde.Limma(), "edgeR": skde.EdgeR(), "DESeq2": skde.DESeq2()}
 SEURAT = {
-    "Wilcoxon": skde.Wilcoxon(unit="cell"),
-    "Bimod": skde.Bimod(unit="cell"),
-    "LR": skde.LogisticLRT(unit="cell"),
-    "MAST": skde.MAST(unit="cell"),
+    "Wilcoxon": skde.Wilcoxon(unit="cell", correct_depth=False),
+    "Bimod": skde.Bimod(unit="cell", correct_depth=False, variance="separate"),
+    "LR": skde.LogisticLRT(unit="cell", correct_depth=False),
+    "MAST": skde.MAST(unit="cell", correct_depth=False),
 }
 # Each cell is a profile, and every method gets the same genes, as in the paper.
 ON_CELLS = {

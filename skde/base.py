@@ -86,7 +86,7 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
         What to do with samples that lack a column of the design. Dropped ones are in ``skipped_``.
     unit : {"sample", "cell"}
         The replicate. Cells of one sample are aggregated, unless this is ``"cell"``.
-    input_scale : {"counts", "normalized", "log"}
+    input_scale : {"counts", "estimated_counts", "normalized", "log"}
         What the values are. They are checked against it.
     library_size_key : str, optional
         A column of each row's total counts, to take as its depth. For a panel of few genes.
@@ -264,8 +264,8 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
         """Return the matrix, the blocks before adjustment, and the fitted attributes so far."""
         matrix = read_matrix(X, self.layer, self.gene_key)
         labels, formula = self.read_labels(X, y, groups)
-        size_key = self._size_key(X)
         refuse_late_min_cells(self.min_cells, X, labels)
+        matrix, size_key = matrix.declared(self.input_scale), self._size_key(X)
         if stages.by_cell:
             refuse_unused_min_cells(self.min_cells, "cells are tested one by one")
             matrix = as_csr(matrix)

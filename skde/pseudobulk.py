@@ -44,7 +44,7 @@ class PseudoBulk(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         The AnnData layer to read; by default ``X``.
     gene_key : str, optional
         The column of ``var`` that names the output's genes; by default, ``var_names``.
-    input_scale : {"counts", "normalized", "log"}
+    input_scale : {"counts", "estimated_counts", "normalized", "log"}
         What the values are. They are checked against it.
     library_size_key : str, optional
         A column of each cell's total counts. It is added up, for the method to take as depth.
@@ -137,6 +137,7 @@ class PseudoBulk(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             "random pools within each condition, which are not biological replicates."
         )
         check_mixed_samples(labels)
+        matrix = matrix.declared(self.input_scale)
         with threads(self.n_jobs):
             sums, labels = aggregate(
                 matrix, labels, self.input_scale, self.min_cells, self.library_size_key

@@ -10,7 +10,7 @@ import sklearn.pipeline
 from sklearn.base import clone
 from sklearn.feature_selection import VarianceThreshold
 from sklearn.model_selection import GridSearchCV
-from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.preprocessing import FunctionTransformer
 
 from skde import Limma, Pipeline, PseudoBulk
 from tests.studies import make_cells
@@ -139,7 +139,13 @@ def test_the_pipeline_shows_its_results_and_all_that_was_skipped(adata):
     assert pipe.fit(adata).results_ is pipe[-1].results_
     assert pipe.skipped_["sample"].tolist() == ["ctrl-p0"]
     pd.testing.assert_frame_equal(pipe.skipped_, Limma().fit(adata).skipped_)
-    longer = Pipeline([PseudoBulk(), StandardScaler(), Limma(input_scale="log")])
+    longer = Pipeline(
+        [
+            PseudoBulk(),
+            FunctionTransformer(np.log1p, feature_names_out="one-to-one"),
+            Limma(input_scale="log"),
+        ]
+    )
     longer.set_output(transform="pandas")
     pd.testing.assert_frame_equal(longer.fit(adata).skipped_, pipe.skipped_)
 

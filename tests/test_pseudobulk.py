@@ -24,6 +24,7 @@ def grouped(adata):
     ("scale", "how"), [("counts", "sum"), ("normalized", "mean"), ("log", "mean")]
 )
 def test_counts_are_summed_and_other_scales_averaged_in_order_of_appearance(adata, scale, how):
+    adata.X = adata.X.astype(float).log1p() if scale == "log" else adata.X
     bulk = PseudoBulk(input_scale=scale, min_cells=1).fit_transform(adata)
     expected = grouped(adata).agg(how)
     np.testing.assert_allclose(bulk, expected, rtol=1e-14)

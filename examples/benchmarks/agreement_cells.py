@@ -20,11 +20,11 @@ import skde
 
 HERE = Path(__file__).parent
 SCRIPTS = (HERE.parents[1] / "tests" / "fixtures" / "cells" / "seurat.R", HERE / "hurdle.R")
-CELLS = {"unit": "cell", "filter_genes": False}
+CELLS = {"unit": "cell", "filter_genes": False, "correct_depth": False}
 METHODS = {
-    "t": skde.TTest(**CELLS),
+    "t": skde.TTest(variance="welch", **CELLS),
     "wilcox": skde.Wilcoxon(**CELLS),
-    "bimod": skde.Bimod(**CELLS),
+    "bimod": skde.Bimod(variance="separate", **CELLS),
     "lr": skde.LogisticLRT(**CELLS),
     "lr_batch": skde.LogisticLRT(design="~ batch + condition", **CELLS),
     "lr_adjusted": skde.LogisticLRT(design="~ batch + detected + condition", **CELLS),

@@ -27,7 +27,7 @@ def speed():
     counts = pd.read_csv(FIXTURES / "repeated_counts.csv.gz", index_col=0)
     obs = pd.read_csv(FIXTURES / "repeated_obs.csv")
     for weights, peer in RECORDED.items():
-        dream = Dream(weights=weights, filter_genes=False)
+        dream = Dream(weights=weights, moderate=True, filter_genes=False)
         seconds = best_time(lambda dream=dream: dream.fit(counts, obs))
         report(f"36 x 600, {weights} weights", seconds, **{"variancePartition, recorded": peer})
         t = pd.read_csv(FIXTURES / f"dream_{weights}_weights.csv")["t"]
@@ -81,10 +81,13 @@ def kang(path, n_genes=400):
             counts.to_csv(files[0])
             obs.to_csv(files[1], index=False)
             command = ["Rscript", FIXTURES / "lmertest.R", *files[:2], fixed, "condition", files[2]]
+            command.append("Satterthwaite")
             start = time.perf_counter()
             subprocess.run(command, check=True, capture_output=True)
             peer_seconds, peer = time.perf_counter() - start, pd.read_csv(files[2])
-        dream = Dream(design=f"~ {fixed} + (1|donor)", moderate=False, filter_genes=False)
+        dream = Dream(
+            design=f"~ {fixed} + (1|donor)", moderate=False, ddf="satterthwaite", filter_genes=False
+        )
         seconds = best_time(lambda dream=dream: dream.fit(counts, obs))
         report(f"{largest}, ~ {fixed} + (1|donor)", seconds, lmerTest=peer_seconds)
         z = stats.norm.isf(peer["pvalue"] / 2) * np.sign(peer["log2_fold_change"])

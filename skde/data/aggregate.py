@@ -19,6 +19,7 @@ from skde.data.labels import (
 from skde.data.spelling import as_levels
 from skde.matrix.container import Matrix
 from skde.matrix.sums import sum_rows
+from skde.matrix.values import COUNTS
 from skde.validation.limits import DENSE_VALUES, refuse_above
 
 
@@ -44,7 +45,7 @@ def aggregate(
     row_codes[labels.rows] = renumbered[codes]
     sums, flags = sum_rows(matrix.values, row_codes, len(samples.rows))
     matrix.check(flags, scale)
-    if scale != "counts":
+    if scale not in COUNTS:
         sums /= n_rows[samples.rows, None]
     return sums, replace(samples, rows=np.arange(len(sums)))
 

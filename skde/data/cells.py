@@ -103,7 +103,7 @@ class Cells(Profiles):
             n_genes,
         )
         flags, detected = zip(*outcomes, strict=True)
-        self.matrix.check(reduce(or_, flags), self.scale)
+        self.matrix.check(reduce(or_, flags), self._input_scale)
         for piece, group in pieces.extra:
             sums[group] += sums[piece]
         cells_per_gene = sum(detected, np.zeros(n_genes, np.int64))

@@ -9,6 +9,7 @@ import pandas as pd
 from skde.data.genes import match_names
 from skde.data.labels import Labels
 from skde.matrix.container import Matrix
+from skde.matrix.values import COUNTS
 from skde.validation.choices import listing, unknown
 
 
@@ -34,7 +35,7 @@ def with_depth(
     if size_key is not None and control_genes is not None:
         raise ValueError("Depth comes from library_size_key or from control_genes. Set only one.")
     if size_key is not None:
-        if scale != "counts":
+        if scale not in COUNTS:
             raise ValueError(
                 f"library_size_key is for counts; with input_scale={scale!r} depth has been "
                 "divided out already. Pass raw counts, or name control_genes."

@@ -13,6 +13,7 @@ from skde.data.sides import compares_levels
 from skde.matrix.container import Matrix
 from skde.matrix.moments import GroupMoments, missing_group
 from skde.matrix.rows import SparseRows
+from skde.matrix.values import COUNTS
 from skde.validation.limits import DENSE_VALUES, refuse_above
 
 OK, NOT_EXPRESSED, CONSTANT, TOO_RARE = range(4)
@@ -29,7 +30,7 @@ class Profiles(ABC):
     source : ndarray or CSR matrix
         The whole study, of which ``rows`` and ``genes`` are this cell type's. Never written to.
     scale : str
-        The estimator's ``input_scale``.
+        The estimator's ``input_scale``, with estimated counts as ``"counts"``.
     status : ndarray
         For every gene of the study, an index into ``STATUSES``.
     depth_is_known : bool
@@ -48,10 +49,11 @@ class Profiles(ABC):
         filter_genes: bool,
         constant_genes: bool = False,
     ) -> None:
-        self.matrix, self.rows, self.design, self.scale = matrix, rows, design, scale
+        self.matrix, self.rows, self.design = matrix, rows, design
+        self.scale = "counts" if scale in COUNTS else scale
         self.source: Any = matrix.values
         self.depth_is_known = matrix.library_sizes is not None or matrix.controls is not None
-        self._options = filter_genes, constant_genes
+        self._input_scale, self._options = scale, (filter_genes, constant_genes)
         detected = self._detected()
         self.status = np.where(detected == 0, NOT_EXPRESSED, OK).astype(np.int8)
         if filter_genes or not constant_genes:
@@ -62,7 +64,7 @@ class Profiles(ABC):
 
     def of(self, matrix: Matrix, rows: np.ndarray) -> Self:
         """Return the same cell type, read from another matrix."""
-        return type(self)(matrix, rows, self.design, self.scale, *self._options)
+        return type(self)(matrix, rows, self.design, self._input_scale, *self._options)
 
     @property
     @abstractmethod
@@ -120,9 +122,21 @@ class Profiles(ABC):
     def log_fold_change(self, contrast: Contrast) -> np.ndarray:
         """Return the log ratio of the two sides' means, for methods that fit no effect."""
         low, high = self.means(contrast)
+        return self.log_ratio(low, high)
+
+    def log_ratio(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """Return the fold change between two normalised means."""
         if self.scale == "log":
             return high - low
         return np.log2((high + self.pseudocount) / (low + self.pseudocount))
+
+    def facing(self, change: np.ndarray, log_shift: np.ndarray) -> np.ndarray:
+        """Keep ``change``, unless a few high values turn it against the shift that was tested.
+
+        That shift, in the units of `log_moments`, then takes its place.
+        """
+        shift = log_shift if self.scale == "log" else log_shift / np.log(2)
+        return np.where(change * shift < 0, shift, change)
 
     def why_absent(self, contrast: Contrast, means: tuple) -> dict[str, np.ndarray]:
         """Give a status to the genes that are expressed only outside the sides of ``contrast``."""

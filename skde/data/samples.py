@@ -54,7 +54,7 @@ class Samples(Profiles):
     def scaling(self) -> np.ndarray:
         if self.scale == "log":
             return np.ones(len(self.rows))
-        # "normalized" covers estimated counts, which still differ in depth. They keep their units.
+        # Normalised values may still differ in composition. They keep their units.
         total = 1e6 if self.scale == "counts" else np.exp(np.log(self.depths).mean())
         return total / self.depths
 

@@ -48,7 +48,8 @@ class Support:
         if scale not in self.scales:
             raise ValueError(
                 f"{method} does not take input_scale={scale!r}. Pass raw counts, or use Limma, "
-                "RankCompV3 or Wilcoxon."
+                "RankCompV3 or Wilcoxon. For fractional counts, as from salmon or RSEM, set "
+                "input_scale='estimated_counts'."
             )
         if formula and formula.block and not self.random_intercept:
             raise ValueError(f"{method} cannot fit the random term in {formula.text!r}. Use Dream.")

@@ -29,14 +29,21 @@ def at_equal_depth(data: Profiles, tolerance: float, seed: int) -> Profiles:
             f"{data.matrix.name} holds whole numbers, whose totals differ between the groups: "
             "these are raw counts, not normalised values. Set input_scale='counts'."
         )
-    each, whole = np.repeat(rates, np.diff(values.indptr)), values.data.astype(np.int64)
-    values.data = np.random.default_rng(seed).binomial(whole, each) + (values.data - whole) * each
+    each = np.repeat(rates, np.diff(values.indptr))
+    deep = each < 1
+    values.data[deep] = thin(values.data[deep], each[deep], np.random.default_rng(seed))
     sizes = data.matrix.library_sizes
     sizes = None if sizes is None else sizes[data.rows] * rates
     matrix = replace(data.matrix, values=values, library_sizes=sizes)
     thinned = data.of(matrix, np.arange(len(rates)))
     thinned.depth_is_known = data.depth_is_known
     return thinned
+
+
+def thin(counts: np.ndarray, shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Keep each count with these chances; an estimated count's fraction is scaled down."""
+    whole = counts.astype(np.int64)
+    return (rng.binomial(whole, shares) + (counts - whole) * shares).astype(counts.dtype)
 
 
 def _excess_depth(data: Profiles) -> tuple[np.ndarray, np.ndarray]:

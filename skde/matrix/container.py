@@ -1,5 +1,6 @@
 """Reach the expression matrix and the gene names in whatever container the user passed."""
 
+import re
 import sys
 from dataclasses import dataclass, field, replace
 from os import PathLike
@@ -7,13 +8,28 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 
-from skde.matrix.arrays import frozen, is_dask, is_in_memory, numeric
+from skde.matrix.arrays import is_dask, is_in_memory, numeric
 from skde.matrix.gene_names import gene_names
-from skde.matrix.tiles import Selection, compute, tiles
-from skde.matrix.values import complaint, validation_flags
+from skde.matrix.scales import appearance
+from skde.matrix.tiles import Selection
+from skde.matrix.values import SCALES, complaint
 from skde.validation.choices import listing, unknown
+
+_KINDS: dict[Any, str] = {
+    "counts": "raw counts",
+    "estimated_counts": "estimated counts",
+    "normalized": "normalised values",
+    "linear": "values too far apart to be logarithms",
+    "log": "logarithms",
+    "scaled": "values scaled gene by gene",
+}
+_CONTRADICTS: dict[Any, tuple[str, ...]] = {
+    **dict.fromkeys(("counts", "estimated_counts", "linear"), ("log",)),
+    "normalized": ("log", "estimated_counts"),
+    "log": ("normalized", "estimated_counts"),
+    "scaled": SCALES,
+}
 
 
 @dataclass(frozen=True)
@@ -29,18 +45,55 @@ class Matrix:
     named: bool = True
     log_base: float = 2.0
     name: str = "X"
-    other_layers: dict[str, Any] = field(default_factory=dict)
+    other_layers: dict[str | None, Any] = field(default_factory=dict)
+    notes: tuple[bool, bool] = (False, False)  # scanpy's, that it scaled and that it took logs
     library_sizes: np.ndarray | None = None
     controls: np.ndarray | None = None
 
     def check(self, flags: int, scale: str) -> None:
         """Raise if ``scale`` forbids the ``flags`` that a pass over the values found."""
-        problem = complaint(flags, scale)
-        if problem is None:
-            return
-        counts = [name for name, layer in self.other_layers.items() if _holds_counts(layer)]
-        hint = f" Counts are in: {listing(counts)}; set layer={counts[0]!r}." if counts else ""
-        raise ValueError(f"{self.name} {problem}{hint}")
+        if problem := complaint(flags, scale):
+            raise ValueError(f"{self.name} {problem}{self._advice(scale)}")
+
+    def declared(self, scale: str) -> "Matrix":
+        """Raise if the first rows contradict ``scale``; take the base of logs from them."""
+        if scale == "counts":  # the pass that sums them checks every value
+            return self
+        found = appearance(self.values, *self.notes)
+        if scale in _CONTRADICTS.get(found.scale, ()):
+            raise ValueError(
+                f"{self.name} holds {_KINDS[found.scale]}, which input_scale={scale!r} rules out."
+                f"{self._advice(scale)}"
+            )
+        return replace(self, log_base=found.log_base or self.log_base)
+
+    def _advice(self, scale: str) -> str:
+        """Name the layer and the scale that would serve best."""
+        kinds = {name: _kind(layer) for name, layer in self.other_layers.items()}
+        # Other whole numbers, such as spliced reads, come after what is named as counts.
+        counts = [name for name, kind in kinds.items() if kind == "counts"]
+        counts.sort(
+            key=lambda name: (not re.search("(?i)count|umi", str(name)), name not in (None, "raw"))
+        )
+        own = _kind(self.values, *self.notes)
+        if counts and (own != "counts" or scale == "counts"):
+            also = "" if scale == "counts" else " and input_scale='counts'"
+            where = listing(name or "X" for name in counts)
+            return f" Counts are in: {where}; set layer={counts[0]!r}{also}."
+        if own in SCALES and own != scale:
+            return f" For {_KINDS[own]}, set input_scale={own!r}."
+        for name, kind in kinds.items():
+            if kind in SCALES:
+                return f" For {_KINDS[kind]}, set layer={name!r} and input_scale={kind!r}."
+        if own == "scaled":
+            return " Scaling each gene has lost its fold change: pass the counts from before it."
+        if own in (scale, "counts"):
+            return ""
+        logs = "" if own == "linear" else ", or input_scale='log' for logarithms"
+        return (
+            " Set input_scale='estimated_counts' for counts from salmon, RSEM or the like, or "
+            f"input_scale='normalized' for values such as TPM{logs}."
+        )
 
 
 def is_anndata(X: Any) -> bool:
@@ -110,12 +163,19 @@ def _from_anndata(adata: Any, layer: str | None, gene_key: str | None) -> Matrix
     values = _readable(values)
     if not (rows is None and own_columns is None):
         values = Selection(values, rows, own_columns)
-    others = {n: Selection(sources[n][0], rows, sources[n][1]) for n in names if n != layer}
-    # scanpy's log1p records its base, and None there means natural logarithms.
-    log_base = (adata.uns["log1p"].get("base") or np.e) if "log1p" in adata.uns else 2.0
+    others = {n: Selection(sources[n][0], rows, sources[n][1]) for n in sources if n != layer}
+    # scanpy's log1p records its base, and None there means natural logarithms. That is of X, and
+    # of raw, which is a copy of X.
+    was_logged = "log1p" in adata.uns and layer in (None, "raw")
+    log_base = (adata.uns["log1p"].get("base") or np.e) if was_logged else 2.0
+    was_scaled = {"mean", "std"} <= set(adata.var.columns)
+    was_scaled |= "pearson_residuals_normalization" in adata.uns
+    notes = (was_scaled, was_logged) if layer is None else (False, False)
     name = "X" if layer is None else f"Layer {layer!r}"
     genes = gene_names(adata, layer, gene_key)
-    return Matrix(values, genes, log_base=float(log_base), name=name, other_layers=others)
+    return Matrix(
+        values, genes, log_base=float(log_base), name=name, other_layers=others, notes=notes
+    )
 
 
 def _behind_view(adata: Any) -> tuple[Any, np.ndarray | None, np.ndarray | None]:
@@ -149,12 +209,11 @@ def _readable(values: Any) -> Any:
     return values
 
 
-def _holds_counts(layer: Selection) -> bool:
-    """Judge a layer by its first values, for a hint."""
+def _kind(layer: Any, *notes: bool) -> str | None:
+    """Judge a layer by its first values, for advice."""
     try:
-        head = tiles(replace(layer, source=_readable(layer.source)), 4_000_000)[0].read()
-        head = compute(head)[0] if is_dask(head) else head
-    except (TypeError, ValueError):  # the hint must not hide the error that it goes with
-        return False
-    values = head.data if sp.issparse(head) else head.ravel()
-    return complaint(validation_flags(frozen(values.astype(np.float64))), "counts") is None
+        if isinstance(layer, Selection):
+            layer = replace(layer, source=_readable(layer.source))
+        return appearance(layer, *notes).scale
+    except (TypeError, ValueError):  # the advice must not hide the error that it goes with
+        return None

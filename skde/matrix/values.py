@@ -9,10 +9,12 @@ LARGEST = 1e18  # sums of squares stay far from overflow
 
 _FORBIDDEN = {
     "counts": BAD_INDEX | NOT_FINITE | NEGATIVE | FRACTIONAL,
+    "estimated_counts": BAD_INDEX | NOT_FINITE | NEGATIVE,
     "normalized": BAD_INDEX | NOT_FINITE | NEGATIVE,
     "log": BAD_INDEX | NOT_FINITE,
 }
 SCALES = tuple(_FORBIDDEN)
+COUNTS = ("counts", "estimated_counts")  # the scales that are summed, and still hold depth
 
 
 @kernel
@@ -46,11 +48,8 @@ def complaint(flags: int, scale: str) -> str | None:
     if flags & NEGATIVE:
         return (
             f"contains negative values, which input_scale={scale!r} rules out. Negative values in "
-            "data usually come from logs or scaling: pass raw counts, or set input_scale='log'."
+            "data usually come from logs or scaling."
         )
     if flags & FRACTIONAL:
-        return (
-            "contains values that are not whole numbers, so it does not hold raw counts. Pass raw "
-            "counts, or set input_scale='normalized' or 'log'."
-        )
+        return "contains values that are not whole numbers, so it does not hold raw counts."
     return None

@@ -1,6 +1,7 @@
 """McDavid's likelihood ratio test for bimodal expression."""
 
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,7 +15,6 @@ from skde.parallel import thread_map
 from skde.results import Statistics
 from skde.stats.tails import z_from_chi2
 
-_DF = 3  # a detection rate, a mean and a variance
 _LEAST_RATE = 1e-5
 
 
@@ -23,8 +23,14 @@ class Bimod(DifferentialExpression):
     """The likelihood ratio test of McDavid et al. (2013), on single cells, as Seurat's "bimod".
 
     A gene is detected in a share of the cells, and its log expression there is normal. The test
-    asks whether two groups have the same share, mean and variance. It adds the column ``chi2``,
+    asks whether two groups have the same share and mean. It adds the column ``chi2``,
     and takes no covariates. For the parameters, see :class:`~skde.DifferentialExpression`.
+
+    Parameters
+    ----------
+    variance : {"common", "separate"}
+        ``"separate"`` also tests the variance, as Seurat does. That part takes the detected values
+        to be normal, which small counts are not, and so it calls genes when nothing differs.
 
     Examples
     --------
@@ -37,7 +43,12 @@ class Bimod(DifferentialExpression):
     ['x0']
     """
 
+    variance: str = "common"
+
     _support = Support(cells_only=True)
+    _rules: ClassVar[dict[str, Any]] = DifferentialExpression._rules | {
+        "variance": ("common", "separate")
+    }
 
     def _test(self, data: Profiles, design: Design) -> list[Statistics]:
         moments = data.log_moments()
@@ -46,13 +57,17 @@ class Bimod(DifferentialExpression):
             low, high = moments.of(contrast.reference), moments.of(contrast.test)
             n_low, n_high = side_sizes(design, contrast)
             both = low.merge(high)
-            apart = _log_likelihood(low, n_low) + _log_likelihood(high, n_high)
-            chi2 = np.maximum(2 * (apart - _log_likelihood(both, n_low + n_high)), 0)
+            separate, common = self.variance == "separate", _variance(both)
+            apart = sum(
+                _log_likelihood(side, n, _variance(side) if separate else common)
+                for side, n in ((low, n_low), (high, n_high))
+            )
+            chi2 = np.maximum(2 * (apart - _log_likelihood(both, n_low + n_high, common)), 0)
             change = data.log_fold_change(contrast)
             constant = both.with_zeros(n_low + n_high).scatter == 0
             return Statistics(
                 change,
-                z_from_chi2(chi2, _DF, change),
+                z_from_chi2(chi2, 2 + separate, change),
                 columns={"chi2": chi2},
                 untested={"constant": constant},
             )
@@ -60,13 +75,14 @@ class Bimod(DifferentialExpression):
         return thread_map(test, design.contrasts)
 
 
-def _log_likelihood(detected: Moments, n_cells: int) -> np.ndarray:
-    """Evaluate the model at the sample's own rate, mean and unbiased variance.
+def _variance(detected: Moments) -> np.ndarray:
+    """Return the unbiased variance, or 1 without two different values to estimate it from."""
+    return np.where(detected.scatter > 0, detected.scatter / np.maximum(detected.n - 1, 1), 1)
 
-    Without two different values there is no variance to estimate, and it is taken as 1.
-    """
+
+def _log_likelihood(detected: Moments, n_cells: int, variance: np.ndarray) -> np.ndarray:
+    """Evaluate the model at the sample's own rate and mean."""
     n, scatter = detected.n, detected.scatter
     rate = np.clip(n / n_cells, _LEAST_RATE, 1 - _LEAST_RATE)
-    variance = np.where(scatter > 0, scatter / np.maximum(n - 1, 1), 1)
     normal = -(n * np.log(2 * np.pi * variance) + scatter / variance) / 2
     return (n_cells - n) * np.log1p(-rate) + n * np.log(rate) + normal

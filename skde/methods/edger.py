@@ -9,6 +9,7 @@ from skde.base import DifferentialExpression
 from skde.data.design import Contrast, Design
 from skde.data.profiles import Profiles
 from skde.data.support import Support
+from skde.matrix.values import COUNTS
 from skde.parallel import thread_map
 from skde.results import Statistics
 from skde.stats.glm import GLMFit, NegativeBinomialModel
@@ -48,7 +49,7 @@ class EdgeR(DifferentialExpression):
 
     test: str = "ql"
 
-    _support = Support(scales=("counts",), covariates=True)
+    _support = Support(scales=COUNTS, covariates=True)
     _rules: ClassVar[dict[str, Any]] = DifferentialExpression._rules | {"test": ("ql", "lrt")}
 
     def _test(self, data: Profiles, design: Design) -> list[Statistics]:

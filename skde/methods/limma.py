@@ -29,7 +29,8 @@ class Limma(DifferentialExpression):
     ----------
     weights : {"voom", "trend"}
         How variance follows the mean: precision weights for each count (Law et al. 2014), or a
-        trend in the prior. Input that is not counts always uses the trend.
+        trend in the prior. Input that is not counts always uses the trend, and so do cells
+        unless ``correct_depth=False``.
 
     Examples
     --------
@@ -78,7 +79,10 @@ class Limma(DifferentialExpression):
 
     def _response(self, data: Profiles, model: LinearModel) -> tuple[np.ndarray, np.ndarray | None]:
         """Return log expression, and its precision weights if it has any."""
-        if data.scale != "counts":
+        # Most of a cell's counts are zero, and voom's log of a zero is only the cell's depth.
+        if data.scale != "counts" or (
+            self.weights == "voom" and self._by_cell and self.correct_depth
+        ):
             return data.log_values(), None
         if self.weights == "voom":
             return voom(data.values, data.depths, model)

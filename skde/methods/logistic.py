@@ -1,8 +1,10 @@
 """The logistic regression likelihood ratio test."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
+import scipy.sparse as sp
+from scipy.special import softmax
 
 from skde.base import DifferentialExpression
 from skde.data.design import Contrast, Design
@@ -13,7 +15,7 @@ from skde.matrix.columns import Columns, map_columns
 from skde.parallel import kernel, thread_map
 from skde.results import Statistics
 from skde.stats.gram import Patterns
-from skde.stats.logistic import check_size, fit_logistic, genes_per_task
+from skde.stats.logistic_fit import check_size, fit_logistic, genes_per_task
 from skde.stats.tails import z_from_chi2
 
 _NOTHING_LEFT = 1e-3  # a deviance so small that the groups are separated
@@ -44,11 +46,10 @@ class LogisticLRT(DifferentialExpression):
         def test(contrast: Contrast) -> Statistics:
             df = len(contrast.weights)
             rows, classes = _response(design, contrast)
-            null, (full, slope, varies) = _fit(
+            null, (full, varies), change = _fit(
                 data, rows, classes, covariates(design, contrast, rows)
             )
             chi2 = np.maximum(null - full, 0)
-            change = _fold_change(data, contrast)
             untested = {
                 "the covariates alone separate the groups": np.full(
                     len(full), null < _NOTHING_LEFT
@@ -56,7 +57,7 @@ class LogisticLRT(DifferentialExpression):
                 "constant given the covariates": varies == 0,
                 "did not converge": np.isnan(chi2),
             }
-            z = z_from_chi2(chi2, df, slope if df == 1 else change)
+            z = z_from_chi2(chi2, df, change)
             columns = {"chi2": chi2, "df": np.full(len(z), df)}
             return Statistics(change, z, columns=columns, untested=untested)
 
@@ -83,32 +84,49 @@ def _response(design: Design, contrast: Contrast) -> tuple[np.ndarray, np.ndarra
 
 def _fit(
     data: Profiles, rows: np.ndarray, classes: np.ndarray, matrix: np.ndarray
-) -> tuple[float, np.ndarray]:
-    """Return the null deviance, and each gene's deviance, slope and whether it has a slope."""
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """Return the null deviance, each gene's deviance and whether it has a slope, and its change."""
     patterns, p, n_classes = Patterns.of(matrix), matrix.shape[1], classes.max()
     check_size(n_classes * (p + 1))
     counts = np.zeros((n_classes + 1, len(patterns.sizes)))
     np.add.at(counts, (classes, patterns.codes), 1)
     start = np.zeros((n_classes, p))
     null = fit_logistic(patterns.design, counts[1:], patterns.sizes, np.zeros((p, p)), start)[0]
-    found = np.empty((len(data.genes), 3))
+    found = np.empty((len(data.genes), 2))
+    weights = _overlap_weights((start @ patterns.design).T[patterns.codes], classes)
+    means = np.empty((2, len(data.genes), n_classes + 1))
 
     def task(genes: slice, columns: Columns) -> None:
+        def weighted_means() -> np.ndarray:
+            own = slice(columns.starts[0], columns.starts[-1])
+            parts = columns.values[own], columns.cells[own], columns.starts - own.start
+            return sp.csr_array(parts, (len(columns.starts) - 1, len(rows))) @ weights
+
+        means[0, genes] = weighted_means()
         if data.scale != "log":
             columns.take_logs()
+        means[1, genes] = weighted_means()
         _fit_genes(*columns, *patterns, classes, counts[1:], start, found[genes])
 
     most_genes = genes_per_task(len(rows), n_classes * (p + 1))
     map_columns(data.sparse.take(rows), task, np.argsort(patterns.codes, kind="stable"), most_genes)
-    return null, found.T
+    return null, found.T, _fold_change(data, *means.mT)
 
 
-def _fold_change(data: Profiles, contrast: Contrast) -> np.ndarray:
-    """Return the ratio of the means; in a joint test, that of the level that differs most."""
-    if len(contrast.weights) == 1:
-        return data.log_fold_change(contrast)
-    levels = contrast.test[:, None]
-    changes = np.array([data.log_fold_change(replace(contrast, test=level)) for level in levels])
+def _overlap_weights(logits: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Return weights, cells by classes, under which all classes have the same covariates.
+
+    These are the overlap weights of Li et al. (2018), from the null model's log odds. The test's
+    score is the difference between two classes' log expression under them.
+    """
+    inverse = 1 / np.maximum(softmax(np.pad(logits, [(0, 0), (1, 0)]), axis=1), 1e-100)
+    weights = softmax(np.log(inverse), axis=1) * (classes[:, None] == np.arange(inverse.shape[1]))
+    return weights / weights.sum(axis=0)
+
+
+def _fold_change(data: Profiles, means: np.ndarray, log_means: np.ndarray) -> np.ndarray:
+    """Return the ratio of the means; in a joint test, that of the class that differs most."""
+    changes = data.facing(data.log_ratio(means[0], means[1:]), log_means[1:] - log_means[0])
     return changes[abs(changes).argmax(axis=0), np.arange(changes.shape[1])]
 
 
@@ -152,5 +170,4 @@ def _fit_genes(
         for c in range(n_classes):
             for j in range(p):
                 coefficients[c, j] = start[c, j]
-        out[gene, 0], out[gene, 2] = fit_logistic(design, counts, trials, flat_prior, coefficients)
-        out[gene, 1] = coefficients[0, p]
+        out[gene, 0], out[gene, 1] = fit_logistic(design, counts, trials, flat_prior, coefficients)

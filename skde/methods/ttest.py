@@ -1,6 +1,7 @@
 """Welch's t-test."""
 
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from skde.parallel import thread_map
 from skde.results import Statistics
 from skde.stats.tails import z_from_t
 
+_FEW_DETECTED = 10
+
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class TTest(DifferentialExpression):
@@ -21,6 +24,12 @@ class TTest(DifferentialExpression):
 
     It adds the column ``t``. A gene that varies on neither side has no standard error, and gets a
     ``status`` that says so. For the parameters, see :class:`~skde.DifferentialExpression`.
+
+    Parameters
+    ----------
+    variance : {"auto", "welch"}
+        A small side that is constant, or zero in nearly all rows, shows too little of its
+        variance. There ``"auto"`` takes Student's pooled variance if it gives the larger error.
 
     Examples
     --------
@@ -32,20 +41,34 @@ class TTest(DifferentialExpression):
     ['x0']
     """
 
+    variance: str = "auto"
+
     _support = Support(depth_tolerance=MILD_DEPTH_RATIO)
+    _rules: ClassVar[dict[str, Any]] = DifferentialExpression._rules | {
+        "variance": ("auto", "welch")
+    }
 
     def _test(self, data: Profiles, design: Design) -> list[Statistics]:
         moments = data.log_moments()
 
         def test(contrast: Contrast) -> Statistics:
             n_low, n_high = side_sizes(design, contrast)
-            low = moments.of(contrast.reference).with_zeros(n_low)
-            high = moments.of(contrast.test).with_zeros(n_high)
+            detected = moments.of(contrast.reference), moments.of(contrast.test)
+            low, high = detected[0].with_zeros(n_low), detected[1].with_zeros(n_high)
             flat = low.scatter + high.scatter == 0
-            t, error, df = _welch(low, high, flat)
+            error, df = _welch(low, high, flat)
+            if self.variance == "auto":
+                side, n_detected = (low, detected[0].n) if n_low < n_high else (high, detected[1].n)
+                unseen = (n_detected < min(_FEW_DETECTED, side.n / 2)) | (side.scatter == 0)
+                pooled_df = n_low + n_high - 2
+                variance = (low.scatter + high.scatter) / pooled_df
+                pooled = np.sqrt(variance * (1 / n_low + 1 / n_high))
+                unseen &= pooled > 1.1 * error  # between sides of like size they hardly differ
+                error, df = np.where(unseen, pooled, error), np.where(unseen, pooled_df, df)
+            t = (high.mean - low.mean) / error
             untested = {"constant": flat & (low.mean == high.mean)}
             return Statistics(
-                data.log_fold_change(contrast),
+                data.facing(data.log_fold_change(contrast), high.mean - low.mean),
                 z_from_t(t, df),
                 columns={"t": t},
                 untested=untested | {"no variance within groups": flat},
@@ -58,10 +81,9 @@ class TTest(DifferentialExpression):
 
 
 def _welch(low: Moments, high: Moments, flat: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return t, its denominator and the Welch-Satterthwaite degrees of freedom."""
+    """Return the standard error and the Welch-Satterthwaite degrees of freedom."""
     low_error, high_error = (side.scatter / (side.n * (side.n - 1)) for side in (low, high))
     squared_error = low_error + high_error + flat  # flat genes are set aside by the caller
     share = low_error / squared_error
     df = 1 / (share**2 / (low.n - 1) + (1 - share) ** 2 / (high.n - 1))
-    error = np.sqrt(squared_error)
-    return (high.mean - low.mean) / error, error, df
+    return np.sqrt(squared_error), df

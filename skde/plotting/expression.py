@@ -11,6 +11,7 @@ from skde.data.aggregate import aggregate, drop_empty
 from skde.data.labels import Labels, is_pseudobulk, keys_of, resolve_labels
 from skde.introspection import label_reader, tests_cells
 from skde.matrix.container import is_anndata, read_matrix
+from skde.matrix.values import COUNTS
 from skde.pipeline import final_method
 from skde.plotting.selection import choose
 from skde.pseudobulk import PseudoBulk
@@ -31,7 +32,7 @@ class Expression:
     @property
     def unit(self) -> str:
         """What `log_values` are."""
-        return "log₂ counts per million" if self.scale == "counts" else "log expression"
+        return "log₂ counts per million" if self.scale in COUNTS else "log expression"
 
     def rows(self, cell_type: Any) -> np.ndarray:
         """Return the samples of one cell type."""
@@ -46,7 +47,7 @@ class Expression:
         totals = values.sum(axis=1)
         abundant = np.argsort(-values.sum(axis=0), kind="stable")[:_TMM_GENES]
         depths = totals * tmm_factors(values[:, abundant], totals)
-        if self.scale == "counts":
+        if self.scale in COUNTS:
             return log_cpm(values[:, genes], depths, prior_count=2)
         return np.log2(1 + values[:, genes] * (depths.mean() / depths)[:, None])
 

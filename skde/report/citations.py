@@ -5,6 +5,7 @@ from typing import Any
 
 from skde.data.panels import PANEL_GENES
 from skde.introspection import label_reader, tests_cells
+from skde.matrix.values import COUNTS
 from skde.pipeline import final_method, steps
 from skde.results import as_table
 from skde.validation.choices import listing
@@ -144,7 +145,7 @@ def fitted_field(method: Any) -> bool:
 def _preparation(results: Any, method: Any) -> list[str]:
     """Say what the replicates were, and what a pipeline did to them."""
     reader = label_reader(results)
-    merged = "counts were summed" if reader.input_scale == "counts" else "values were averaged"
+    merged = "counts were summed" if reader.input_scale in COUNTS else "values were averaged"
     if n_pools := getattr(reader, "n_pools", None) or getattr(method, "n_pools_", None):
         first = (
             f"The cells of each type and condition were split at random into {n_pools} pools, "
@@ -197,13 +198,15 @@ def _has_random_term(method: Any) -> bool:
 
 
 def _testing(method: Any, test: Any) -> list[str]:
-    name, counts, sentences = type(test).__name__, method.input_scale == "counts", []
+    name, counts, sentences = type(test).__name__, method.input_scale in COUNTS, []
     if method.filter_genes:
         rule = " (Chen et al. 2016)" if counts and not tests_cells(method) else ""
         sentences.append(f"Genes too rare to test in a cell type were left out{rule}.")
     design = getattr(method, "design_", method.design)
     design = f", under the design {design}" if design else ""
     table = method.results_
+    if tests_cells(method) and method.correct_depth and getattr(test, "weights", "") == "voom":
+        counts = False  # cells get no precision weights
     limma = _TESTS["Limma voom" if counts else "Limma trend"]
     variant = getattr(test, _VARIANT[name]) if name in _VARIANT else ""
     described = _TESTS.get(f"{name} {variant}".strip(), name)

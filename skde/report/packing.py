@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from skde.data.labels import N_CELLS
+from skde.matrix.values import COUNTS
 from skde.plotting.expression import Expression
 from skde.plotting.selection import COMPARISON
 
@@ -59,7 +60,7 @@ def sample_table(expression: Expression) -> pd.DataFrame:
             "genes_detected": np.count_nonzero(expression.values, axis=1),
         }
     )
-    if expression.scale == "counts":
+    if expression.scale in COUNTS:
         table["total_counts"] = expression.values.sum(axis=1).astype(np.int64)
     if (table["cells"] == 1).all():
         del table["cells"]

@@ -31,8 +31,9 @@ def test_pseudobulk_checks_the_values_that_it_sums(adata):
 
 @over(ANY_SCALE)
 def test_values_that_other_scales_rule_out(name, adata):
-    adata.X = np.log1p(adata.X)
+    logs, normalised = np.log1p(adata.X), adata.X / 3
     for scale, value in [("log", np.nan), ("log", -np.inf), ("normalized", -1)]:
+        adata.X = logs if scale == "log" else normalised
         adata.X[-1, -1] = value
         with pytest.raises(ValueError, match=FLAWS[value]):
             make(name, input_scale=scale).fit(adata)

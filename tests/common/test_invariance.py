@@ -111,6 +111,7 @@ def test_rankcomp_ignores_any_increasing_transform_of_a_profile(inference, scale
     steps = rng.integers(1, 50, (len(bulk), int(bulk.max(axis=None)) + 1)).cumsum(axis=1)
     bent = bulk.copy()
     bent[:] = np.take_along_axis(steps, bulk.to_numpy(int), axis=1)
+    bent = np.log2(bent) if scale == "log" else bent
     de = skde.RankCompV3(inference=inference, filter_genes=False)
     usual = de.fit(bulk).results_
     table = de.set_params(input_scale=scale).fit(bent).results_

@@ -179,7 +179,7 @@ def test_every_gene_has_a_zero_in_some_sample(name, adata):
 
 
 def test_a_rank_test_of_mostly_zeros_corrects_for_ties():
-    values = np.random.default_rng(0).poisson(0.1, (200, 30)).astype(float)
+    values = np.log1p(np.random.default_rng(0).poisson(0.1, (200, 30)))
     de = skde.Wilcoxon(unit="cell", input_scale="log", filter_genes=False)
     de.fit(values, np.arange(200) >= 80)
     expected = mannwhitneyu(values[80:], values[:80], method="asymptotic")

@@ -100,7 +100,7 @@ def test_masked_values_are_missing(adata):
 
 
 def test_fold_changes_of_natural_logs_are_converted(adata):
-    adata.X = adata.X.astype(float).log1p()
+    adata.X = adata.X.astype(float).sqrt().log1p()  # the values do not show their base
     natural = Limma(input_scale="log").fit(adata).results_["log2_fold_change"]
     adata.uns["log1p"] = {"base": None}
     found = Limma(input_scale="log").fit(adata).results_["log2_fold_change"]

@@ -9,7 +9,7 @@ from tests.methods.cell_inputs import fit, make_study, sides
 
 
 def test_equals_seurat():
-    results = Bimod(**AS_CELLS).fit(*load_cells()).results_
+    results = Bimod(variance="separate", **AS_CELLS).fit(*load_cells()).results_
     assert results["status"].value_counts().to_dict() == {"ok": 199, "not expressed": 1}
     assert_allclose(results["pvalue"][:199], read("seurat.csv")["bimod"][:199], rtol=1e-9)
     assert (results["z"] * results["log2_fold_change"] >= 0)[:199].all()
@@ -24,13 +24,24 @@ def log_likelihood(gene):
 @pytest.mark.parametrize("reference", ["b", "rest"])
 def test_equals_the_likelihood_written_out(reference):
     values, obs = make_study()
-    results = fit(Bimod, values, obs, reference=reference)
+    results = fit(Bimod, values, obs, reference=reference, variance="separate")
     for rows, test, base in sides(results, values, obs["condition"].to_numpy()):
         high, low, both = (
             np.array([log_likelihood(gene) for gene in side.T])
             for side in (test, base, np.vstack([test, base]))
         )
         assert_allclose(rows["pvalue"], stats.chi2.sf(2 * (high + low - both), 3), rtol=1e-8)
+
+
+def test_a_common_variance_gives_a_g_test_plus_a_z_test():
+    values, obs = make_study()
+    for rows, *both in sides(fit(Bimod, values, obs), values, obs["condition"].to_numpy()):
+        for chi2, *genes in zip(rows["chi2"], *(side.T for side in both), strict=True):
+            table = [[np.sum(gene == 0), np.sum(gene != 0)] for gene in genes]
+            g = stats.chi2_contingency(table, False, "log-likelihood").statistic
+            a, b = (gene[gene != 0] for gene in genes)
+            error = np.concatenate([a, b]).var(ddof=1) * (1 / len(a) + 1 / len(b))
+            assert chi2 == pytest.approx(g + (a.mean() - b.mean()) ** 2 / error)
 
 
 def test_two_equal_values_are_not_infinite_evidence():

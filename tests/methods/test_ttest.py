@@ -19,7 +19,7 @@ def assert_equals_scipy(results, values, y, rtol=1e-8):
 @pytest.mark.parametrize(("unit", "scale", "reference"), SETTINGS)
 def test_equals_scipy(unit, scale, reference):
     values, y = make_values(scale)
-    results = fit(TTest, values, y, unit, scale, reference=reference)
+    results = fit(TTest, values, y, unit, scale, reference=reference, variance="welch")
     values = normalised(values, unit, scale)
     assert results["contrast"].nunique() == (4 if reference == "rest" else 3)
     assert_equals_scipy(results, values if scale == "log" else np.log1p(values), y)
@@ -32,7 +32,10 @@ def test_groups_larger_than_one_task():
 
 def test_a_large_offset_costs_no_precision():
     values, y = make_values("log")
-    assert_equals_scipy(fit(TTest, values + 1e7, y, reference="rest"), values, y, rtol=1e-4)
+    values /= 20  # the range of logarithms
+    assert_equals_scipy(
+        fit(TTest, values + 1e7, y, reference="rest", variance="welch"), values, y, rtol=1e-4
+    )
 
 
 @pytest.mark.parametrize("unit", ["cell", "sample"])

@@ -9,6 +9,7 @@ from skde.base import DifferentialExpression
 from skde.data.design import Contrast, Design
 from skde.data.profiles import Profiles
 from skde.data.support import Support
+from skde.matrix.values import COUNTS
 from skde.methods.deseq2 import outliers
 from skde.methods.deseq2.dispersion_prior import dispersion_trend, prior_variance, robust_variance
 from skde.methods.deseq2.size_factors import median_of_ratios
@@ -19,6 +20,7 @@ from skde.stats.linear import distinct_rows
 from skde.stats.smoothing import GridSplines
 from skde.stats.tails import z_from_chi2
 
+_FEWEST_RATIOS = 20  # genes without a zero, for their median to stand for all
 _SMALLEST_MEAN = 0.5
 _SMALLEST_DISPERSION = 1e-6
 _REPLICATES_TO_REPLACE = 7
@@ -40,9 +42,10 @@ class DESeq2(DifferentialExpression[_Fit]):
 
     Parameters
     ----------
-    size_factors : {"auto", "poscounts"}
-        ``"auto"`` is the median of ratios over the genes without a zero. If there is no such gene,
-        or with ``"poscounts"``, it is taken over every gene's positive counts.
+    size_factors : {"auto", "ratio", "poscounts"}
+        ``"auto"`` is the median of ratios over the genes without a zero. If they are under 20, or
+        with ``"poscounts"``, it is taken over every gene's positive counts. ``"ratio"`` makes do
+        with one such gene, as R does.
     outliers : {"flag", "replace", "keep"}
         What to do when one count sways a gene's fit. ``"flag"`` leaves the gene untested, with the
         status ``"Cook's outlier"``. ``"replace"`` does too, but in groups of seven or more it puts
@@ -69,15 +72,18 @@ class DESeq2(DifferentialExpression[_Fit]):
     size_factors: str = "auto"
     outliers: str = "flag"
 
-    _support = Support(scales=("counts",), covariates=True)
+    _support = Support(scales=COUNTS, covariates=True)
     _rules: ClassVar[dict[str, Any]] = DifferentialExpression._rules | {
-        "size_factors": ("auto", "poscounts"),
+        "size_factors": ("auto", "ratio", "poscounts"),
         "outliers": ("flag", "replace", "keep"),
     }
 
     def _test(self, data: Profiles, design: Design) -> _Fit:
         counts = data.values
-        positive = self.size_factors == "poscounts" or not counts.all(axis=0).any()
+        if self.input_scale != "counts":  # R rounds them too; a gene must keep a count
+            counts = np.where(counts.max(axis=0) > 0.5, np.round(counts), np.ceil(counts))
+        fewest = 1 if self.size_factors == "ratio" else min(_FEWEST_RATIOS, counts.shape[1] / 2)
+        positive = self.size_factors == "poscounts" or counts.all(axis=0).sum() < fewest
         size_factors, rule = (
             median_of_ratios(counts, positive),
             "poscounts" if positive else "ratio",

@@ -19,6 +19,10 @@ from skde.results import Statistics
 from skde.stats.linear import LinearModel
 from skde.stats.shrinkage import shrink_variances
 from skde.stats.voom import trend_weights, voom, voom_response
+from skde.validation.limits import refuse_above
+
+_FEW_SAMPLES = 20
+_MOST_ROWS = 1000  # the correction holds a matrix of rows by rows for each gene
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -42,6 +46,9 @@ class Dream(DifferentialExpression):
         True shrinks variances across genes, as published, and False gives lmerTest's test. Both
         call too much when a few donors are compared with a few others. There ``"auto"`` shrinks
         nothing and allows only the df between donors; elsewhere it is the published test.
+    ddf : {"auto", "satterthwaite", "kenward-roger"}
+        How a contrast's df are found. Kenward and Roger also widen its standard error. ``"auto"``
+        takes their way for under 20 samples, as variancePartition does.
 
     Examples
     --------
@@ -58,11 +65,13 @@ class Dream(DifferentialExpression):
 
     weights: str = "voom"
     moderate: bool | str = "auto"
+    ddf: str = "auto"
 
     _support = Support(covariates=True, random_intercept=True)
     _rules: ClassVar[dict[str, Any]] = DifferentialExpression._rules | {
         "weights": ("voom", "mixed"),
         "moderate": ("auto", True, False),
+        "ddf": ("auto", "satterthwaite", "kenward-roger"),
     }
 
     def _formula(self, labels: Labels) -> str | None:
@@ -77,14 +86,18 @@ class Dream(DifferentialExpression):
 
     def _test(self, data: Profiles, design: Design) -> list[Statistics]:
         contrasts = [contrast.weights for contrast in design.contrasts]
+        limma = Limma(unit=self.unit, correct_depth=self.correct_depth)
         if design.blocks is None:
-            return Limma().stages().test(data, design)
+            return limma.stages().test(data, design)
         model = MixedModel(design.matrix, design.blocks, contrasts)
         if not model.is_identified:
-            return Limma().stages().test(data, design)
+            return limma.stages().test(data, design)
 
         response, weights = self._response(data, design, model)
-        fit = model.fit(response, weights)
+        is_few = self.ddf == "auto" and len(response) < _FEW_SAMPLES
+        if self.ddf == "kenward-roger":
+            refuse_above(_MOST_ROWS, len(response), "rows for Kenward-Roger", "Set ddf='auto'.")
+        fit = model.fit(response, weights, kenward_roger=is_few or self.ddf == "kenward-roger")
         residual_df = np.where(fit.converged, fit.df, 0)
         shrunk, prior_df = fit.variance, 0.0
         if self.moderate:
@@ -112,7 +125,10 @@ class Dream(DifferentialExpression):
         self, data: Profiles, design: Design, model: MixedModel
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """Return log expression, and for counts its precision weights, of mean 1 in each gene."""
-        if data.scale != "counts":
+        # Most of a cell's counts are zero, and voom's log of a zero is only the cell's depth.
+        if data.scale != "counts" or (
+            self.weights == "voom" and self._by_cell and self.correct_depth
+        ):
             return data.log_values(), None
         if self.weights == "voom":
             response, weights = voom(data.values, data.depths, LinearModel(design.matrix))
@@ -124,11 +140,11 @@ class Dream(DifferentialExpression):
 
 
 def _is_liberal(own_df: np.ndarray, total_df: np.ndarray, donor_share: np.ndarray) -> bool:
-    """Tell if the prior's df would triple the size of a test at 0.001 that rests on donor variance.
+    """Tell if the prior's df would add half to the size of a test at 0.001 between donors.
 
     The prior describes variance within donors, yet the published test adds its df to any contrast.
     """
     if not own_df.size:
         return False
     own, total, share = np.median([own_df, total_df, donor_share], axis=1)
-    return bool(share > 0.25 and stdtr(own, stdtrit(total, 0.0005)) > 3 * 0.0005)
+    return bool(share > 0.25 and stdtr(own, stdtrit(total, 0.0005)) > 1.5 * 0.0005)

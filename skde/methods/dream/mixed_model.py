@@ -13,6 +13,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
+from skde.methods.dream.kenward_roger import KenwardRoger
 from skde.parallel import spans, thread_map
 from skde.stats.linear import Estimate, summarise_contrast
 
@@ -27,7 +28,7 @@ class MixedFit:
     """Arrays over genes.
 
     ``fitted`` includes the predicted block effects, and ``df`` is the effective residual df,
-    trace((I - H)'(I - H)). Each of ``estimates`` has its Satterthwaite df in ``contrast_df``,
+    trace((I - H)'(I - H)). Each of ``estimates`` has its df in ``contrast_df``,
     and in ``block_share`` the part of its variance that is the blocks'.
     ``converged`` is false where the blocks leave no residual variance.
     """
@@ -67,7 +68,12 @@ class MixedModel:
         return 0 < self.between_df < self._basis.shape[0] - self._basis.shape[1]
 
     def fit(
-        self, response: np.ndarray, weights: np.ndarray | None = None, *, reml: bool = True
+        self,
+        response: np.ndarray,
+        weights: np.ndarray | None = None,
+        *,
+        reml: bool = True,
+        kenward_roger: bool = False,
     ) -> MixedFit:
         """Fit rows by genes, by restricted or plain maximum likelihood."""
         n_rows, n_genes = response.shape
@@ -91,11 +97,17 @@ class MixedModel:
                     growth = best.growth(contrast, covariance)
                     out[3, genes] = best.satterthwaite_df(growth)
                     out[4, genes] = ratio[genes] * growth.max(axis=1)
+            if kenward_roger:
+                small = KenwardRoger(self._basis, self._blocks, ratio[genes], best.inverse)
+                for out, contrast in zip(tests, self._contrasts, strict=True):
+                    own = small.test(coefficients, contrast)
+                    out[:4, genes] = np.where(np.isfinite(own[3]), own, out[:4, genes])
             block_effects = ratio[genes] * best.scores.T
             fitted[:, genes] = self._basis @ coefficients.T + block_effects[self._blocks]
             converged[genes] &= best.rss > 1e-24 * (w * y * y).sum(axis=0)
 
-        thread_map(fit_chunk, spans(n_genes, _CHUNK_VALUES // (self._basis.size + n_rows)))
+        width = self._basis.size + n_rows + kenward_roger * n_rows**2
+        thread_map(fit_chunk, spans(n_genes, _CHUNK_VALUES // width))
         estimates = [
             Estimate(effect, error, square, len(contrast))
             for (effect, error, square, *_), contrast in zip(tests, self._contrasts, strict=True)

@@ -16,7 +16,7 @@ from skde.data.support import Support
 from skde.matrix.moments import Moments
 from skde.methods.mast.hurdle import HurdleFit, HurdleFits, fit_hurdles, variance_prior
 from skde.results import Statistics
-from skde.stats.logistic import check_size
+from skde.stats.logistic_fit import check_size
 from skde.stats.tails import z_from_chi2
 from skde.validation.parameters import FLAG
 

@@ -11,7 +11,7 @@ from skde.matrix.moments import Moments
 from skde.matrix.rows import SparseRows
 from skde.parallel import kernel
 from skde.stats.gram import Patterns, add_gram, find_extents, predict, project, solve_in_place
-from skde.stats.logistic import fit_logistic, genes_per_task
+from skde.stats.logistic_fit import fit_logistic, genes_per_task
 
 _SLOPE_SD, _CENTRE_SD = 2.5, 10.0
 

@@ -48,8 +48,12 @@ class Wilcoxon(DifferentialExpression):
             excess, all_tied = wins[i] - pairs / 2, variances[i] <= 0
             corrected = excess - np.clip(excess, -0.5, 0.5)
             z = corrected / np.sqrt(np.where(all_tied, 1, variances[i]))
+            # Between exponential distributions the odds of a win are the ratio of the means.
+            log_odds = np.log((wins[i] + 0.5) / (pairs - wins[i] + 0.5))
+            change = data.log_fold_change(contrast)
+            most = abs(change) * np.log(2)  # values that lie close win often by a small shift
             return Statistics(
-                data.log_fold_change(contrast),
+                data.facing(change, np.clip(log_odds, -most, most)),
                 z,
                 columns={"auc": wins[i] / pairs},
                 untested={"constant": all_tied},

@@ -10,9 +10,11 @@ import scipy.sparse as sp
 
 from skde.data.aggregate import aggregate
 from skde.data.labels import Labels
+from skde.data.thinning import thin
 from skde.matrix.container import Matrix
 from skde.matrix.sums import sum_rows
 from skde.matrix.tiles import load
+from skde.matrix.values import COUNTS
 from skde.simulation.generators.effects import Effects
 
 # Genes with fewer counts in a cell type are mostly filtered out, and would only dilute power.
@@ -35,6 +37,7 @@ class Observed:
     @classmethod
     def read(cls, matrix: Matrix, labels: Labels, scale: str, summed: bool = False) -> Self:
         """Load the labelled rows, or with ``summed`` only their pseudobulks."""
+        matrix = matrix.declared(scale)
         if summed:
             values, labels = aggregate(matrix, labels, scale, min_cells=0)
             labels = replace(labels, summed=True)
@@ -50,7 +53,7 @@ class Observed:
         if labels.sample is not None:
             n_samples = np.bincount(codes, ~labels.table.duplicated(labels.keys))
             enough = np.clip(MIN_PER_SAMPLE * n_samples, MIN_TOTAL, AMPLE_TOTAL)
-        expressed = totals >= enough[:, None] if scale == "counts" else totals != 0
+        expressed = totals >= enough[:, None] if scale in COUNTS else totals != 0
         return cls(values, matrix.genes, labels, names, codes, scale, matrix.log_base, expressed)
 
     def draw_effects(self, recipe: Effects, network: Any, rng: np.random.Generator) -> np.ndarray:
@@ -77,7 +80,7 @@ class Observed:
         """
         kept = (2.0 ** (offsets - offsets.max(axis=0))).reshape(-1, len(self.genes))
         groups = levels.astype(np.int64) * offsets.shape[1] + self.cell_type_codes
-        values = self.values.astype(self.values.dtype if self.scale == "counts" else float)
+        values = self.values.astype(self.values.dtype if self.scale in COUNTS else float)
         if sp.issparse(values):
             owners = np.repeat(groups, np.diff(values.indptr))
             flat, shares = values.data, kept[owners, values.indices]
@@ -98,8 +101,8 @@ class Observed:
         return ad.AnnData(self.values, obs, pd.DataFrame(index=self.genes.astype(str)), uns=uns)
 
     def _thin(self, values: np.ndarray, shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        if self.scale == "counts":
-            return rng.binomial(values.astype(np.int64), shares)
+        if self.scale in COUNTS:
+            return thin(values, shares, rng)
         if self.scale == "normalized":
             return values * shares
         ln_base = np.log(self.log_base)

@@ -33,7 +33,9 @@ def assert_same(a, b):
 
 @pytest.mark.parametrize("weights", ["voom", "mixed"])
 def test_matches_variance_partition(weights):
-    found = Dream(weights=weights, filter_genes=False).fit(*read("repeated")).results_
+    found = (
+        Dream(weights=weights, moderate=True, filter_genes=False).fit(*read("repeated")).results_
+    )
     expected = pd.read_csv(FIXTURES / f"dream_{weights}_weights.csv")
     names = {"log2_fold_change": "logFC", "z": "z.std", "donor_variance": "donor_var"}
     for name in ("t", "df", *names):
@@ -42,17 +44,24 @@ def test_matches_variance_partition(weights):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_matches_lmertest_without_moderation(case):
+@pytest.mark.parametrize(("peer", "ddf"), [("lmertest", "auto"), ("pbkrtest", "kenward-roger")])
+def test_matches_lmertest_without_moderation(case, peer, ddf):
     fixed, term = CASES[case]
     contrast = (term, "omnibus") if case.startswith("joint") else term
-    dream = Dream(design=f"~ {fixed} + (1|donor)", contrast=contrast, moderate=False)
+    dream = Dream(design=f"~ {fixed} + (1|donor)", contrast=contrast, moderate=False, ddf=ddf)
     found = dream.set_params(filter_genes=False, correct_depth=False).fit(*read("visits")).results_
     if "t" in found:
         found["F"] = found["t"] ** 2
-    expected = pd.read_csv(FIXTURES / f"lmertest_{case}.csv")
+    expected = pd.read_csv(FIXTURES / f"{peer}_{case}.csv")
     assert (expected["donor_variance"] < 1e-10).any()  # the boundary is among the cases
     for name in expected:
         np.testing.assert_allclose(found[name], expected[name], rtol=1e-4, atol=1e-6, err_msg=name)
+
+
+@pytest.mark.parametrize(("n_samples", "ddf"), [(19, "kenward-roger"), (20, "satterthwaite")])
+def test_under_twenty_samples_the_default_is_kenward_roger(n_samples, ddf):
+    counts, obs = (table[:n_samples] for table in read("visits"))
+    assert_same(Dream().fit(counts, obs), Dream(ddf=ddf).fit(counts, obs))
 
 
 def test_many_contrasts_equal_each_alone():
@@ -153,9 +162,15 @@ def test_with_few_donors_the_default_holds_where_the_published_test_does_not():
     published, default = (Dream(moderate=m).fit(*null_study(6)).results_ for m in (True, "auto"))
     assert (published["pvalue"] < 0.01).mean() > 0.02
     assert (default["pvalue"] < 0.01).mean() < 0.015
-    assert default["df"].max() == 4
+    assert default["df"].max() == pytest.approx(4)
     found = Dream(moderate=False).fit(*null_study(6)).results_
     assert 0.035 < (found["pvalue"] < 0.05).mean() < 0.065
+
+
+def test_with_six_donors_a_side_the_default_holds_in_the_tail():
+    study = null_study(12, 10_000)
+    published, default = (Dream(moderate=m).fit(*study).results_["pvalue"] for m in (True, "auto"))
+    assert (default < 0.005).mean() < 0.0065 < (published < 0.005).mean()
 
 
 def test_too_many_fixed_coefficients_are_refused():
