@@ -24,6 +24,7 @@ from skde.data.covariates import read_covariates
 from skde.data.depth import with_depth
 from skde.data.design import Design, StudyDesign
 from skde.data.formula import Formula, parse_formula
+from skde.data.hidden import with_hidden_factors
 from skde.data.labels import AUTO, MIN_CELLS, Labels, keys_of, resolve_labels, skipped_table
 from skde.data.panels import on_unchanged_genes
 from skde.data.profiles import Profiles
@@ -95,6 +96,9 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
     correct_depth : bool
         Whether to normalise a panel by its unchanged genes, or refuse it if they are too few, and
         to thin the deeper of two groups of cells. False normalises as the R packages do.
+    n_factors : int or "auto"
+        Hidden factors, such as unrecorded batches, to estimate and adjust for. ``"auto"`` is one
+        for every eight residual degrees of freedom.
     min_cells : int
         The fewest cells that make a pseudobulk sample.
     filter_genes : bool
@@ -144,6 +148,7 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
     library_size_key: str | None = None
     control_genes: Any = None
     correct_depth: bool = True
+    n_factors: Any = 0
     min_cells: int = MIN_CELLS
     filter_genes: bool = True
     alpha: float = 0.05
@@ -153,6 +158,7 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
     verbose: bool = False
 
     _seed = 0
+    _samples: ClassVar[type[Samples]] = Samples
     __metadata_request__fit: ClassVar = {"groups": True}
     _rules: ClassVar[dict[str, Any]] = {
         **dict.fromkeys(("condition_key", "sample_key", "cell_type_key", "layer", "design"), NAME),
@@ -164,6 +170,7 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
         "library_size_key": NAME,
         "control_genes": GENES,
         "correct_depth": FLAG,
+        "n_factors": whole(0, "auto"),
         "min_cells": whole(0),
         **dict.fromkeys(("filter_genes", "verbose"), FLAG),
         "alpha": PROBABILITY,
@@ -184,11 +191,13 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
     def _profiles(self, matrix: Matrix, rows: np.ndarray, design: Design) -> Profiles:
         """Take one cell type's rows, and choose the genes to test in it."""
         options = self.input_scale, self.filter_genes, self._support.constant_genes
-        data: Profiles = (Cells if self._by_cell else Samples)(matrix, rows, design, *options)
+        data: Profiles = (Cells if self._by_cell else self._samples)(matrix, rows, design, *options)
         if self.correct_depth:
             data = on_unchanged_genes(data)
             if self._by_cell:
                 data = at_equal_depth(data, self._support.depth_tolerance, self._seed)
+        if self.n_factors and not self._support.own_factors and data.genes.size:
+            data.design = with_hidden_factors(data, self.n_factors)
         return data
 
     @abstractmethod
@@ -220,8 +229,16 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
         return seeded._stages()
 
     def _stages(self) -> Stages[Fit]:
+        support = self._support
+        if self.n_factors and not (
+            support.own_factors or (support.covariates and not self._by_cell)
+        ):
+            raise ValueError(
+                f"{self._title()} cannot adjust for n_factors={self.n_factors!r}, which takes "
+                "samples and a method with covariates. Use Limma or CalibratedTest on samples."
+            )
         hooks = self._formula, self._profiles, self._test, self._pool, self._combine
-        return Stages(self._title(), self._support, self._by_cell, *hooks)
+        return Stages(self._title(), support, self._by_cell, *hooks)
 
     def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
         """Test every gene in every cell type.

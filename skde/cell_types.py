@@ -69,7 +69,7 @@ def fit_cell_types(
             check_donors(labels, rows, design, study.model.formula if study.model else None)
             data = stages.profiles(matrix, labels.rows[rows], design)
             if data.genes.size:
-                fit, summaries = stages.test(data, design), _summaries(cell_type, data)
+                fit, summaries = stages.test(data, data.design), _summaries(cell_type, data)
             else:
                 skipped.append(Skipped(data.why_no_genes()))
         progress.update()

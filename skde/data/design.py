@@ -80,6 +80,33 @@ class Design:
         """Return the rows that belong to ``groups``."""
         return np.flatnonzero(np.isin(self.groups, groups))
 
+    def of_groups(self, groups: np.ndarray, contrasts: list[Contrast]) -> "Design | None":
+        """Return the design of these sorted ``groups`` alone, if it can test the contrasts."""
+        rows = self.rows(groups)
+        if self.columns is None:
+            columns = _one_way(groups.searchsorted(self.groups[rows]), len(groups))
+            weights = [np.insert(c.weights[:, groups[1:]], 0, 0, axis=1) for c in contrasts]
+        else:
+            kept, aliases = _independent_columns(self.columns[rows])
+            columns, weights = (
+                self.columns[np.ix_(rows, kept)],
+                [c.weights[:, kept] for c in contrasts],
+            )
+            full = np.concatenate([c.weights for c in contrasts])
+            if (
+                abs(full[:, ~kept] - full[:, kept] @ aliases).max(initial=0)
+                > _TOLERANCE * abs(full).max()
+            ):
+                return None
+        own = [
+            Contrast(c.name, w, groups.searchsorted(c.test), groups.searchsorted(c.reference))
+            for c, w in zip(contrasts, weights, strict=True)
+        ]
+        design = Design(
+            groups.searchsorted(self.groups[rows]), own, self.replicates[rows], None, columns
+        )
+        return design if len(rows) > columns.shape[1] else None
+
 
 class StudyDesign:
     """The design and the contrast specifications of a study, after ``read_covariates``."""

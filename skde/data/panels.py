@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from skde.data.profiles import Profiles
+from skde.stats.normalization import common_shift
 
 PANEL_GENES = 1000
 _LEAST_ERROR = 0.1  # log2; real genes are never exactly unchanged
@@ -28,7 +29,7 @@ def on_unchanged_genes(data: Profiles) -> Profiles:
         # Normalising takes one gene's worth of the noise. Two genes must agree exactly.
         n = len(errors)
         errors = np.hypot(errors * np.sqrt(n / (n - 1)), _LEAST_ERROR if n > 2 else 1e-3)
-        centre = _mode(effects, errors)
+        centre = common_shift(effects, errors)
         z = abs(effects - centre) / errors
         # Genes too noisy to show a change must not count as unchanged.
         weights = 1 / (errors**2 + _TIGHT**2)
@@ -48,20 +49,6 @@ def on_unchanged_genes(data: Profiles) -> Profiles:
     mended = data.of(replace(data.matrix, controls=controls), data.rows)
     mended.depth_is_known = False
     return mended
-
-
-def _mode(effects: np.ndarray, errors: np.ndarray) -> float:
-    """Return the change that most genes agree on, by mean shift from the best of a few starts."""
-
-    def closeness(centres: np.ndarray) -> np.ndarray:
-        return np.exp(-0.5 * ((effects - centres) / (1.5 * errors)) ** 2)
-
-    starts = np.sort(effects)[:: max(len(effects) // 12, 1)]
-    centre = starts[closeness(starts[:, None]).sum(axis=1).argmax()]
-    for _ in range(8):
-        weights = closeness(centre) / errors**2
-        centre = weights @ effects / weights.sum()
-    return centre
 
 
 def _rivalry(effects: np.ndarray, errors: np.ndarray) -> float:

@@ -1,5 +1,7 @@
 """Read a contrast as a comparison of two sets of rows, with the other terms as covariates."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from skde.data.design import Contrast, Design
@@ -34,3 +36,22 @@ def covariates(design: Design, contrast: Contrast, rows: np.ndarray) -> np.ndarr
         return np.ones((len(rows), 1))
     others = design.columns[np.ix_(rows, ~contrast.weights.any(axis=0))]
     return np.column_stack([np.ones(len(rows)), others[:, np.ptp(others, axis=0) > 0]])
+
+
+def own_designs(design: Design) -> list[tuple[np.ndarray, Design, list[int]]]:
+    """Group the contrasts by the rows that they compare; return those, their design and places.
+
+    Contrasts that cannot be told without the other rows keep them all.
+    """
+    places: dict[tuple, list[int]] = {}
+    for at, contrast in enumerate(design.contrasts):
+        places.setdefault(tuple(np.union1d(contrast.reference, contrast.test)), []).append(at)
+    found = []
+    for key, own in places.items():
+        groups, contrasts = np.array(key), [design.contrasts[at] for at in own]
+        is_part = len(groups) < len(design.group_sizes)
+        if is_part and (part := design.of_groups(groups, contrasts)):
+            found.append((design.rows(groups), part, own))
+        else:
+            found.append((np.arange(len(design.groups)), replace(design, contrasts=contrasts), own))
+    return found

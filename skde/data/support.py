@@ -32,6 +32,8 @@ class Support:
         With the filter off, it tests genes whose value never varies, as their rank still may.
     depth_tolerance : float
         On cells: the ratio of two groups' depths beyond which the deeper is thinned.
+    own_factors : bool
+        It adjusts for ``n_factors`` itself, so they are not added to its design.
     """
 
     scales: tuple[str, ...] = SCALES
@@ -41,6 +43,7 @@ class Support:
     cells_only: bool = False
     constant_genes: bool = False
     depth_tolerance: float = 1.0
+    own_factors: bool = False
 
     def check_input(
         self, method: str, scale: str, unit: str, formula: Formula | None, labels: Labels

@@ -74,3 +74,17 @@ def log_cpm(counts: np.ndarray, depths: np.ndarray, prior_count: float) -> np.nd
     values, depths = add_prior_count(counts, depths, prior_count)
     values *= (1e6 / depths)[:, None]
     return np.log2(values, out=values)
+
+
+def common_shift(effects: np.ndarray, errors: np.ndarray) -> float:
+    """Return the change that most genes agree on, by mean shift from the best of a few starts."""
+
+    def closeness(centres: np.ndarray) -> np.ndarray:
+        return np.exp(-0.5 * ((effects - centres) / (1.5 * errors)) ** 2)
+
+    starts = np.sort(effects)[:: max(len(effects) // 12, 1)]
+    centre = starts[closeness(starts[:, None]).sum(axis=1).argmax()]
+    for _ in range(8):
+        weights = closeness(centre) / errors**2
+        centre = weights @ effects / weights.sum()
+    return centre

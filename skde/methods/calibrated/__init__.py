@@ -1,8 +1,7 @@
-"""The moderated test under the default modes of both headline methods.
+"""The model under the default modes of both headline methods.
 
-It is limma's t-test, changed wherever real donors break that test's assumptions: ``strata``
-removes what depth does to genes of each expression level, ``replicates`` fits the design,
-``moderation`` gives each variance a prior, and ``pooling`` turns all the fits into statistics.
+Equation numbers are those of docs/model.md. In order: ``response`` (1 and 2), ``regression`` (3 to
+5), ``variance`` (6 to 8), ``mixture`` (9 to 12) and ``q_values`` (13 and 14).
 """
 
 from skde.methods.calibrated.estimator import CalibratedTest

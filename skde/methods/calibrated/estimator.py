@@ -3,35 +3,27 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
+import pandas as pd
 
 from skde.base import DifferentialExpression
 from skde.data.design import Design
 from skde.data.profiles import Profiles
 from skde.data.support import Support
-from skde.methods.calibrated.pooling import (
-    UnmoderatedFit,
-    log_expression,
-    pool_fits,
-    replicate_model,
-    with_rare_genes,
-)
-from skde.methods.calibrated.replicates import ReplicateFit
+from skde.methods.calibrated.pooling import MIN_GENES, ContrastFit, fit_contrasts, pool_fits
+from skde.methods.calibrated.response import AllGenes
+from skde.methods.calibrated.sites import adjust_alone
 from skde.methods.limma import Limma
-from skde.results import Pooled, Statistics
-from skde.stats.reference import settle_reference
-
-MIN_GENES = 20  # fewer in a cell type cannot serve as each other's reference
+from skde.results import Adjusted, Block, Pooled, Statistics
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class CalibratedTest(DifferentialExpression[UnmoderatedFit | list[Statistics]]):
+class CalibratedTest(DifferentialExpression[list[ContrastFit] | list[Statistics]]):
     """A moderated t-test made for real donors. It is the default evidence of the MRF.
 
-    Log expression is centred on the genes that do not change, replicates are weighted by their
-    depth, and each gene's variance draws on the other cell types. A cell type with fewer than 20
-    genes to test gets the result of :class:`~skde.Limma`. For the parameters, see
-    :class:`~skde.DifferentialExpression`.
+    It tests all but the rarest genes, on a scale that is unbiased at any depth, and takes out what
+    hidden factors put into an effect by chance. ``padj`` is a q-value. A cell type with fewer than
+    20 genes to test gets the statistics of :class:`~skde.Limma`. For the parameters, see
+    :class:`~skde.DifferentialExpression`; ``n_factors`` is ``"auto"`` by default.
 
     Examples
     --------
@@ -44,30 +36,19 @@ class CalibratedTest(DifferentialExpression[UnmoderatedFit | list[Statistics]]):
     ['x0']
     """
 
-    _support = Support(covariates=True, joint_tests=False)
+    n_factors: int | str = "auto"
 
-    def _test(self, data: Profiles, design: Design) -> UnmoderatedFit | list[Statistics]:
+    _support = Support(covariates=True, joint_tests=False, own_factors=True)
+    _samples = AllGenes
+
+    def _test(self, data: Profiles, design: Design) -> list[ContrastFit] | list[Statistics]:
         if len(data.genes) < MIN_GENES:
             return Limma().stages().test(data, design)
-        return fit_replicates(data, design)
+        return fit_contrasts(data, design, self.n_factors)
 
     def _pool(self, fits: dict[Any, Any]) -> Pooled:
-        unmoderated = {name: fit for name, fit in fits.items() if isinstance(fit, UnmoderatedFit)}
+        unmoderated = {name: own for name, own in fits.items() if isinstance(own[0], ContrastFit)}
         return Pooled(fits | pool_fits(unmoderated))
 
-
-def fit_replicates(data: Profiles, design: Design) -> UnmoderatedFit:
-    """Fit log expression against the genes that do not change."""
-    genes, values = with_rare_genes(data, mean_count=1)  # they still inform their neighbours
-    response = log_expression(data, values)
-    noise = np.ones(len(response)) if data.scale == "log" else 1 / data.depths
-    model = replicate_model(design, response, noise)
-
-    def test(reference: np.ndarray) -> tuple[ReplicateFit, np.ndarray]:
-        fit = model.fit(response, reference)
-        return fit, fit.screen()
-
-    tol = max(5, len(genes) // 100)
-    fit, *_ = settle_reference(test, np.ones(len(genes), bool), alpha=0.05, max_iter=5, tol=tol)
-    tested = genes.searchsorted(data.genes)
-    return UnmoderatedFit(fit, genes, tested, design.replicates, [0.0] * len(design.contrasts))
+    def _combine(self, blocks: list[Block], genes: pd.Index) -> Adjusted:
+        return Adjusted(adjust_alone(self._families(blocks)))

@@ -1,131 +1,172 @@
-"""The calibrated test of any response: one fit for each cell type, then all moderated together."""
+"""Take one cell type's profiles to effects, and all cell types' effects to statistics."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from skde.data.design import Design
-from skde.data.profiles import TOO_RARE, Profiles
-from skde.data.samples import Samples
-from skde.methods.calibrated.moderation import Moderated, moderate
-from skde.methods.calibrated.replicates import ReplicateFit, ReplicateModel
+from skde.data.design import Contrast, Design
+from skde.data.profiles import STATUSES, TOO_RARE, Profiles
+from skde.data.sides import compares_levels, own_designs
+from skde.methods.calibrated import constants
+from skde.methods.calibrated.regression import Effects, fit_effects
+from skde.methods.calibrated.response import (
+    Response,
+    count_response,
+    enough_counts,
+    log_response,
+)
+from skde.methods.calibrated.variance import Evidence, moderate, noise_correlation
 from skde.parallel import thread_map
-from skde.results import Block, Residuals, Statistics
-from skde.stats.voom import voom_response
+from skde.results import Statistics
+from skde.stats.factors import n_factors_for
+from skde.stats.normalization import common_shift
+
+MIN_GENES = 20  # fewer cannot show what is typical of a gene
 
 
-@dataclass(frozen=True)
-class UnmoderatedFit:
-    """One cell type's fit of ``genes``, of which those at ``tested`` are to be reported.
+class ContrastFit(NamedTuple):
+    """The effects of the cell type's genes that are ``tested``, at the study-wide ``genes``.
 
-    ``rounding`` holds, for each contrast, an error in the effects that no replication reduces.
+    ``to_log2`` turns an effect into a fold change, and ``columns`` go into the result table.
     """
 
-    fit: ReplicateFit
-    genes: np.ndarray
+    name: str
+    effects: Effects
     tested: np.ndarray
+    genes: np.ndarray
     replicates: np.ndarray
-    rounding: list[np.ndarray | float]
-
-    def residuals(self) -> Residuals:
-        values = np.empty((len(self.replicates), len(self.genes)))
-        for genes, _, own in self.fit.residuals:
-            values[:, genes] = own
-        return Residuals((values / np.sqrt(self.fit.variance))[:, self.tested], self.replicates)
+    to_log2: np.ndarray | float
+    columns: dict[str, np.ndarray]
+    added_variance: np.ndarray | float = 0.0
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """The finished test of ``genes``, and what it takes to draw null z-scores like it."""
-
-    genes: np.ndarray
-    z: np.ndarray
-    untempered_z: np.ndarray
-    error: np.ndarray
-    moderated: Moderated
-    contrast: int
-    replicates: np.ndarray
-
-    def z_of(self, block: Block) -> np.ndarray:
-        return self.z[self.genes.searchsorted(block.genes)]
-
-
-@dataclass(frozen=True, kw_only=True)
 class CalibratedStatistics(Statistics):
-    """Statistics that come with the calibrated test of the same contrast."""
+    """Statistics with the rows of their `Evidence`, and the correlation of cell types' noise."""
 
-    evidence: Evidence
-
-
-def with_rare_genes(data: Profiles, mean_count: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return the genes to fit and their values: those to test, and rare ones with this mean."""
-    if not isinstance(data, Samples) or data.scale != "counts":
-        return data.genes, data.values
-    counts = data.source[data.rows]
-    rare = (data.status == TOO_RARE) & (counts.mean(axis=0) >= mean_count)
-    genes = np.union1d(data.genes, np.flatnonzero(rare))
-    return genes, counts.take(genes, axis=1)
+    evidence: dict[str, np.ndarray] | None = None
+    correlation: float = 0.0
 
 
-def replicate_model(design: Design, response: np.ndarray, noise: np.ndarray) -> ReplicateModel:
-    contrasts = np.concatenate([contrast.weights for contrast in design.contrasts])
-    return ReplicateModel(design.matrix, contrasts, response, noise)
+def fit_contrasts(
+    data: Profiles, design: Design, n_factors: int | str, scores: np.ndarray | None = None
+) -> list[ContrastFit]:
+    """Fit each contrast on the rows that it compares; ``scores`` take the counts' place."""
+
+    def fit(part: tuple[np.ndarray, Design, list[int]]) -> list[tuple[int, ContrastFit]]:
+        rows, own, places = part
+        values, tested = data.values, np.ones(len(data.genes), bool)
+        if len(rows) < len(values):
+            values = values[rows]
+            tested = enough_counts(values) if data.scale == "counts" else np.ptp(values, axis=0) > 0
+            tested = tested | (tested.sum() < MIN_GENES)
+        response = _response(data, rows, tested, scores)
+        df = len(rows) - own.matrix.shape[1]
+        k = n_factors_for(n_factors, df, tested.sum())
+        centre = not data.depth_is_known or scores is not None
+        found = []
+        for at, effects in zip(places, fit_effects(response, own, k, centre), strict=True):
+            contrast = design.contrasts[at]
+            sides = [np.isin(design.groups[rows], s) for s in (contrast.reference, contrast.test)]
+            scale = _fold_changes(data, contrast, tested, response, sides, effects, scores is None)
+            where = tested, data.genes[tested], own.replicates
+            found.append((at, ContrastFit(contrast.name, effects, *where, *scale)))
+        return found
+
+    fits = dict(pair for pairs in thread_map(fit, own_designs(design)) for pair in pairs)
+    return [fits[at] for at in range(len(fits))]
 
 
-def log_expression(data: Profiles, values: np.ndarray) -> np.ndarray:
-    """Return ``values``, some genes of the rows of ``data``, on the log2 scale."""
+def _response(
+    data: Profiles, rows: np.ndarray, tested: np.ndarray, scores: np.ndarray | None
+) -> Response:
+    def part(values: np.ndarray) -> np.ndarray:
+        return values if len(rows) == len(values) else values[np.ix_(rows, tested)]
+
+    if scores is not None:
+        return count_response(part(scores), None)
     if data.scale == "counts":
-        return voom_response(values, data.depths)
-    return values if data.scale == "log" else np.log2(1 + values * data.scaling[:, None])
+        return count_response(part(data.values), data.depths[rows] if data.depth_is_known else None)
+    logs = part(data.log_values())
+    return log_response(logs if data.scale == "log" else logs * np.log(2), not data.depth_is_known)
 
 
-def pool_fits(
-    fits: Mapping[Any, UnmoderatedFit], n_tests: Mapping[Any, list[int]] | None = None
-) -> dict[Any, list[CalibratedStatistics]]:
-    """Moderate the fits of all cell types together, and test each contrast.
+def _fold_changes(
+    data: Profiles,
+    contrast: Contrast,
+    tested: np.ndarray,
+    response: Response,
+    sides: list[np.ndarray],
+    effects: Effects,
+    is_own_scale: bool,
+) -> tuple[np.ndarray | float, dict[str, np.ndarray]]:
+    """Return what turns effects into log2 fold changes, and the means that go with them.
 
-    ``n_tests`` counts the genes that each contrast will report, if not all that were tested.
+    The response understates large changes. By how much shows in the ratio of the sides' means.
     """
-    if not fits:
-        return {}
-    priors = moderate([own.fit for own in fits.values()], [own.genes for own in fits.values()])
-    moderated = dict(zip(fits, priors, strict=True))
+    unit = 1.0 if data.scale == "log" else np.log(2)
+    if not compares_levels(contrast) or (is_own_scale and data.scale != "counts"):
+        return 1 / unit, {}
+    low, high = data.means(contrast)
+    error = np.sqrt(effects.expected)
+    if data.scale == "log":
+        ratio = (high - low)[tested]
+    else:
+        half_a_count = data.scaling.mean() / sum(side.sum() for side in sides)
+        prior = half_a_count if data.scale == "counts" else data.pseudocount
+        ratio = np.log((high + prior) / (low + prior))[tested]
+    weights = 1 / (response.counting + constants.DISPERSION)
+    before, after = (side @ (response.values * weights) / (side @ weights) for side in sides)
+    shift = 0.0 if data.depth_is_known else common_shift(ratio, error)
+    linear = after - before
+    if not (data.depth_is_known and is_own_scale):
+        linear -= common_shift(linear, error)
+    stretch = np.hypot(ratio - shift, error) / np.hypot(linear, error)
+    if data.scale == "log":
+        return stretch, {}
+    means = {"mean_reference": low * np.exp(shift / 2), "mean_test": high * np.exp(-shift / 2)}
+    return stretch / unit, means
 
-    def test(task: tuple[Any, int]) -> CalibratedStatistics:
-        cell_type, i = task
-        own, model = fits[cell_type], moderated[cell_type]
-        n = max(n_tests[cell_type][i], 1) if n_tests else len(own.tested)
-        evidence = Evidence(own.genes, *model.test(i, n, own.rounding[i]), model, i, own.replicates)
-        return CalibratedStatistics(
-            own.fit.effects[i, own.tested],
-            evidence.z[own.tested],
-            standard_error=evidence.error[own.tested],
-            df=own.fit.df + model.prior_df,
-            residuals=own.residuals if own.fit.residuals else None,
-            evidence=evidence,
+
+def pool_fits(fits: dict[Any, Sequence[ContrastFit]]) -> dict[Any, list[Statistics]]:
+    """Moderate each contrast over all cell types, and return every cell type's statistics."""
+    contrasts: dict[str, dict[Any, ContrastFit]] = defaultdict(dict)
+    for cell_type, own in fits.items():
+        for fit in own:
+            contrasts[fit.name][cell_type] = fit
+
+    def test(by_type: dict[Any, ContrastFit]) -> dict[Any, Statistics]:
+        own = list(by_type.values())
+        effects, genes = [fit.effects for fit in own], [fit.genes for fit in own]
+        found = moderate(effects, genes, [fit.added_variance for fit in own])
+        correlation = noise_correlation(effects, genes, [fit.replicates for fit in own])
+        statistics = (
+            _statistics(f, *pair, correlation) for f, pair in zip(own, found, strict=True)
         )
+        return dict(zip(by_type, statistics, strict=True))
 
-    tasks = [(name, i) for name, own in fits.items() for i in range(len(own.rounding))]
-    found = iter(thread_map(test, tasks))
-    return {name: [next(found) for _ in own.rounding] for name, own in fits.items()}
+    tests = dict(zip(contrasts, thread_map(test, contrasts.values()), strict=True))
+    return {name: [tests[fit.name][name] for fit in own] for name, own in fits.items()}
 
 
-def null_z(evidence: list[Evidence], directions: np.ndarray, n_genes: int) -> np.ndarray:
-    """Test directions over the study's replicates in place of a contrast, in every cell type.
+def _statistics(
+    fit: ContrastFit, evidence: Evidence, z: np.ndarray, correlation: float
+) -> CalibratedStatistics:
+    def spread(values: np.ndarray) -> np.ndarray:
+        full = np.full(len(fit.tested), np.nan)
+        full[fit.tested] = values
+        return full
 
-    The z-scores, cell types by directions by genes, are standard normal and have the real
-    correlations between genes and between cell types.
-    """
-    grid = np.zeros((len(evidence), len(directions), n_genes), np.float32)
-    squares, df, found = np.zeros_like(grid[0]), np.zeros(n_genes, np.float32), []
-    for own in evidence:
-        effects = own.moderated.fit.null_effects(own.contrast, directions[:, own.replicates])
-        found.append((effects, effects**2 / own.moderated.borrowed.unit))
-        squares[:, own.genes] += found[-1][1]
-        df[own.genes] += 1
-    for plane, own, (effects, own_squares) in zip(grid, evidence, found, strict=True):
-        others = squares.take(own.genes, axis=1) - own_squares, df[own.genes] - 1
-        plane[:, own.genes] = own.moderated.null_z(effects, *others)
-    return grid
+    return CalibratedStatistics(
+        spread(evidence.effect * fit.to_log2),
+        spread(z),
+        columns=fit.columns,
+        untested={STATUSES[TOO_RARE]: ~fit.tested},
+        standard_error=spread(evidence.error * fit.to_log2),
+        df=spread(evidence.df),
+        evidence={name: spread(values) for name, values in vars(evidence).items()},
+        correlation=correlation,
+    )

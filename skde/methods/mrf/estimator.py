@@ -3,7 +3,8 @@
 import warnings
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from itertools import chain
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -16,35 +17,28 @@ from skde.data.design import Design
 from skde.data.labels import skipped_table
 from skde.data.network import check_cell_network, match_network
 from skde.data.profiles import Profiles
-from skde.data.samples import Samples
 from skde.matrix.container import Matrix
-from skde.methods.calibrated.estimator import MIN_GENES, CalibratedTest, fit_replicates
-from skde.methods.calibrated.pooling import CalibratedStatistics, UnmoderatedFit, pool_fits
+from skde.methods.calibrated.estimator import CalibratedTest
+from skde.methods.calibrated.sites import with_q_values
 from skde.methods.limma import Limma
-from skde.methods.mrf.calibrated import N_DRAWS, fit_calibrated
-from skde.methods.mrf.evidence import evidence_grid, sites_from_replicates, sites_from_scores
-from skde.methods.mrf.field import COUPLINGS, Field, FieldFit
-from skde.methods.mrf.posterior import PosteriorSummary, summarise, with_q_values
+from skde.methods.mrf.calibrated import fit_calibrated
+from skde.methods.mrf.field import COUPLINGS, Field, FieldFit, Sites
 from skde.methods.mrf.precomputed import read_evidence
 from skde.methods.mrf.published import fit_published
 from skde.parallel import thread_map
-from skde.results import Adjusted, Block, Pooled, Statistics, contrast_table
+from skde.results import Adjusted, Block, contrast_table, with_padj
+from skde.stats.fdr import posterior_fdr
 from skde.validation.choices import listing, unknown
 from skde.validation.parameters import Rule, whole
 
 MIN_SITES = 100
 _SHARED = {field.name: field.default for field in fields(DifferentialExpression)}
-
-
-class _Fits(NamedTuple):
-    """The evidence's fit of one cell type and, for its residuals, the calibrated test's."""
-
-    evidence: Any
-    calibrated: UnmoderatedFit | None
+del _SHARED["n_factors"]  # each test has a default of its own
+_ON_EVIDENCE = {"alpha", "fdr_scope", "n_jobs", "random_state", "verbose"}
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class MRFDifferentialExpression(DifferentialExpression[_Fits]):
+class MRFDifferentialExpression(DifferentialExpression[Any]):
     """Let each gene borrow evidence from its network and other cell types (Li et al. 2021).
 
     ``z`` follows the posterior, ``padj`` is the q-value, and ``pvalue`` is the evidence's. It adds
@@ -55,8 +49,8 @@ class MRFDifferentialExpression(DifferentialExpression[_Fits]):
     Parameters
     ----------
     inference : {"calibrated", "published"}
-        ``"calibrated"`` has a direction for each change, and discounts the noise that neighbours
-        share. ``"published"`` is the paper's model, whose FDR does not hold on real donors.
+        ``"calibrated"`` gives each change a size and a direction, and allows for the noise that
+        cell types share. ``"published"`` is the paper's model, whose FDR does not hold on donors.
     gene_network : DataFrame or networkx graph, optional
         An edge table (two columns, and weights in a third), or a labelled adjacency matrix.
         Names match without regard to case.
@@ -67,8 +61,10 @@ class MRFDifferentialExpression(DifferentialExpression[_Fits]):
         :class:`~skde.Limma` in the published mode. With ``"precomputed"``, ``fit`` takes a
         DataFrame of z-scores, cell types by genes, or a long table with ``cell_type``, ``gene``,
         ``pvalue`` and ``log2_fold_change``.
+    n_factors : int, "auto" or None
+        Hidden factors for the evidence to adjust for; None leaves it its own default.
     max_iter : int
-        The rounds of EM if published; the most steps of each likelihood search if calibrated.
+        The rounds of EM if published; the most rounds if calibrated.
     n_sweeps : int or "auto"
         Published mode: the length of each of two Gibbs chains. ``"auto"`` runs until they agree.
     burn_in : int, optional
@@ -106,6 +102,7 @@ class MRFDifferentialExpression(DifferentialExpression[_Fits]):
     True
     """
 
+    n_factors: int | str | None = None
     inference: str = "calibrated"
     gene_network: Any = None
     cell_network: Any = "complete"
@@ -120,6 +117,7 @@ class MRFDifferentialExpression(DifferentialExpression[_Fits]):
             "None, 'precomputed' or another method, such as skde.TTest()",
             lambda v: v is None or v == "precomputed" or isinstance(v, DifferentialExpression),
         ),
+        "n_factors": whole(0, "auto", None),
         "max_iter": whole(1),
         "n_sweeps": whole(2, "auto"),
         "burn_in": whole(0, None),
@@ -133,27 +131,34 @@ class MRFDifferentialExpression(DifferentialExpression[_Fits]):
             method = CalibratedTest() if self.inference == "calibrated" else Limma()
         if isinstance(method, MRFDifferentialExpression):
             raise ValueError("evidence must be a test, such as skde.Limma(), not another MRF.")
-        if own := [name for name, default in _SHARED.items() if getattr(method, name) != default]:
+        if own := [
+            name for name, default in _SHARED.items() if not _is_default(method, name, default)
+        ]:
             raise ValueError(
                 f"The evidence only supplies the test. Set {listing(own)} on "
                 f"MRFDifferentialExpression, not on {type(method).__name__}."
             )
+        if self.n_factors is not None:
+            method.set_params(n_factors=self.n_factors)
         return method.set_params(**{name: getattr(self, name) for name in _SHARED})
 
     @cached_property
     def _evidence(self) -> Stages:
         return self.evidence_method().stages(self._seed)
 
-    def _stages(self) -> Stages[_Fits]:
+    def _stages(self) -> Stages:
         """Follow the evidence in its design, replicates and gene filter."""
+        if self.inference == "calibrated" and (self.n_sweeps, self.burn_in) != ("auto", None):
+            raise ValueError(
+                "n_sweeps and burn_in steer the Gibbs sampler of inference='published'. The "
+                "calibrated mode is exact and draws nothing: leave them out."
+            )
         if isinstance(self.n_sweeps, int) and (self.burn_in or 0) >= self.n_sweeps:
             raise ValueError(f"burn_in={self.burn_in} must be below n_sweeps={self.n_sweeps}.")
         return replace(
             self._evidence,
             title=f"The MRF on {self._evidence.title} evidence",
             support=replace(self._evidence.support, joint_tests=False),
-            test=self._test,
-            pool=self._pool,
             combine=self._combine,
         )
 
@@ -165,82 +170,79 @@ class MRFDifferentialExpression(DifferentialExpression[_Fits]):
             skipped = filter(None, attributes["skipped_"]["cell_type"])
             check_cell_network(self.cell_network, [b.cell_type for b in blocks], skipped)
             return matrix, blocks, attributes
+        defaults = _SHARED | {"n_factors": None}
+        changed = [name for name in defaults if not _is_default(self, name, defaults[name])]
+        if unused := [name for name in changed if name not in _ON_EVIDENCE]:
+            raise ValueError(
+                f"Precomputed evidence is already tested, so {listing(unused)} cannot apply. Leave "
+                "that out, or give the MRF the counts."
+            )
         matrix, blocks = read_evidence(X)
         check_cell_network(self.cell_network, [block.cell_type for block in blocks])
         names = dict.fromkeys(block.contrast for block in blocks)
         contrasts = contrast_table([Coefficients(name, np.empty(0)) for name in names], None)
         return matrix, blocks, {"contrasts_": contrasts, "skipped_": skipped_table([])}
 
-    def _test(self, data: Profiles, design: Design) -> _Fits:
-        fit = self._evidence.test(data, design)
-        # Another test's samples are fitted too, for their residuals; its cells are left sparse.
-        wanted = self.inference == "calibrated" and not isinstance(fit, UnmoderatedFit)
-        possible = (
-            isinstance(data, Samples) and design.blocks is None and len(data.genes) >= MIN_GENES
-        )
-        return _Fits(fit, fit_replicates(data, design) if wanted and possible else None)
-
-    def _pool(self, fits: dict[Any, _Fits]) -> Pooled:
-        found = dict(self._evidence.pool({name: f.evidence for name, f in fits.items()}).statistics)
-        beside = {name: fit.calibrated for name, fit in fits.items() if fit.calibrated}
-        n_tests = {name: [_n_tested(own) for own in found[name]] for name in beside}
-        for name, calibrated in pool_fits(beside, n_tests).items():
-            found[name] = [
-                CalibratedStatistics(**vars(own), evidence=other.evidence)
-                for own, other in zip(found[name], calibrated, strict=True)
-            ]
-        return Pooled(found)
+    def _test(self, data: Profiles, design: Design) -> Any:
+        return self._evidence.test(data, design)
 
     def _combine(self, blocks: list[Block], genes: pd.Index) -> Adjusted:
         cell_types = pd.Index(list(dict.fromkeys(block.cell_type for block in blocks)))
         gene_network = match_network(self.gene_network, genes, "gene_network")
         cell_network = match_network(self._cell_network(cell_types), cell_types, "cell_network")
-        blocks = [_as_evidence(block) for block in self._evidence.combine(blocks, genes).blocks]
+        contrasts: dict[str, list[Block]] = {block.contrast: [] for block in blocks}
+        for block in blocks:
+            if len(block.genes):
+                contrasts[block.contrast].append(block)
 
-        def fit(own: list[Block]) -> tuple[FieldFit | None, list[PosteriorSummary]]:
+        def fit(own: list[Block]) -> FieldFit | None:
             if sum(len(block.genes) for block in own) < MIN_SITES:
-                return None, []
+                return None
             at = cell_types.get_indexer([block.cell_type for block in own])
             between_types = cell_network.adjacency.toarray()[np.ix_(at, at)]
             return self._fit_field(own, gene_network.adjacency, between_types)
 
-        # Null draws need the calibrated test in every cell type, so those without it stay out.
-        calibrated = [b for b in blocks if isinstance(b.statistics, CalibratedStatistics)]
-        contrasts: dict[str, list[Block]] = {block.contrast: [] for block in blocks}
-        for block in calibrated if calibrated and self.inference == "calibrated" else blocks:
-            if len(block.genes):
-                contrasts[block.contrast].append(block)
-        fits, summaries = zip(*thread_map(fit, contrasts.values()), strict=True)
-        families = self._families([summary for own in summaries for summary in own])
-        adjusted = thread_map(lambda family: with_q_values(family, self.alpha), families)
-        fitted = {(b.contrast, b.cell_type): b for family in adjusted for b in family}
-        attributes = _field_attributes(dict(zip(contrasts, fits, strict=True))) | {
+        fits = dict(zip(contrasts, thread_map(fit, contrasts.values()), strict=True))
+        sites = {
+            block: own
+            for name, found in fits.items()
+            if found
+            for block, own in zip(contrasts[name], found.sites, strict=True)
+        }
+
+        def adjust(family: list[Block]) -> list[Block]:
+            chances = [sites[block].false_call for block in family]
+            if self.inference == "calibrated":
+                return with_q_values(family, chances)
+            # The running mean of the sorted chances of no change, as in Li et al. (2021).
+            return with_padj(family, posterior_fdr(np.concatenate(chances)))
+
+        adjusted = chain(*thread_map(adjust, filter(None, self._families(list(sites)))))
+        final = {
+            block: _with_sites(new, sites[block])
+            for block, new in zip(sites, adjusted, strict=True)
+        }
+        if rest := [block for block in blocks if block not in sites]:
+            alone = self._evidence.combine(rest, genes).blocks
+            final |= {block: _with_sites(new) for block, new in zip(rest, alone, strict=True)}
+        attributes = _field_attributes(fits) | {
             "gene_network_": gene_network.edges(genes),
             "cell_network_": cell_network.edges(cell_types),
             "n_matched_genes_": gene_network.n_matched,
         }
-        return Adjusted([fitted.get((b.contrast, b.cell_type), b) for b in blocks], attributes)
+        return Adjusted([final[block] for block in blocks], attributes)
 
-    def _fit_field(
-        self, blocks: list[Block], genes: Any, cell_types: np.ndarray
-    ) -> tuple[FieldFit, list[PosteriorSummary]]:
+    def _fit_field(self, blocks: list[Block], genes: Any, cell_types: np.ndarray) -> FieldFit:
         """Fit one contrast, given the two networks' adjacency matrices."""
-        n_genes = genes.shape[0]
-        if self.inference == "published":
-            z, tested = evidence_grid(blocks, n_genes)
-            n_sweeps = None if self.n_sweeps == "auto" else int(self.n_sweeps)
-            options = self.max_iter, n_sweeps, self.burn_in, self._seed
-            fit = fit_published(Field(tested, genes, cell_types), z, *options)
-        else:
-            found = (block.statistics for block in blocks)
-            if evidence := [own.evidence for own in found if isinstance(own, CalibratedStatistics)]:
-                sites = sites_from_replicates(blocks, evidence, n_genes, N_DRAWS, self._seed)
-            else:
-                by_sample = self.evidence != "precomputed" and self.unit == "sample"
-                sites = sites_from_scores(blocks, n_genes, self._seed, valid=by_sample)
-            fit = fit_calibrated(Field(sites.present, genes, cell_types), sites, self.max_iter)
-            z = sites.alone
-        return fit, summarise(blocks, fit, z)
+        if self.inference == "calibrated":
+            centre = self.library_size_key is None and self.control_genes is None
+            return fit_calibrated(blocks, genes, cell_types, centre, self.max_iter)
+        z = np.full((genes.shape[0], len(blocks)), np.nan)
+        for c, block in enumerate(blocks):
+            z[block.genes, c] = block.columns["z"]
+        n_sweeps = None if self.n_sweeps == "auto" else int(self.n_sweeps)
+        options = self.max_iter, n_sweeps, self.burn_in, self._seed
+        return fit_published(Field(~np.isnan(z), genes, cell_types), np.nan_to_num(z), *options)
 
     def _cell_network(self, cell_types: pd.Index) -> Any:
         if not isinstance(self.cell_network, str):
@@ -250,14 +252,15 @@ class MRFDifferentialExpression(DifferentialExpression[_Fits]):
         return pd.DataFrame(1.0, cell_types, cell_types)
 
 
-def _n_tested(found: Statistics) -> int:
-    return int((~np.any(list(found.exclusions().values()), axis=0)).sum())
+def _is_default(method: DifferentialExpression, name: str, default: Any) -> bool:
+    return np.array_equal(np.array(getattr(method, name), object), default)
 
 
-def _as_evidence(block: Block) -> Block:
-    """Add the MRF's columns, as they stay if no field is fitted."""
-    missing = dict.fromkeys(("lfdr", "prior", "posterior"), np.full(len(block.genes), np.nan))
-    return block.with_columns(evidence_z=block.columns["z"], **missing)
+def _with_sites(block: Block, sites: Sites | None = None) -> Block:
+    """Add the MRF's columns; without a field they are NaN, and ``z`` stays the evidence's."""
+    own, missing = block.columns["z"], np.full(len(block.genes), np.nan)
+    lfdr, prior, posterior, _, z = sites or Sites(missing, missing, missing, missing, own)
+    return block.with_columns(z=z, evidence_z=own, lfdr=lfdr, prior=prior, posterior=posterior)
 
 
 def _field_attributes(fits: dict[str, FieldFit | None]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The sites of the random field, and what a fit of it returns."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -23,20 +24,20 @@ class Field:
         return grid
 
 
-@dataclass(frozen=True)
-class FieldFit:
-    """The couplings, their value in each round, and for each site its posterior.
+class Sites(NamedTuple):
+    """One block's result columns, and each site's ``false_call``: its chance of being one."""
 
-    ``log_odds`` is of a change against none, and ``sign`` its direction. ``lfdr`` and ``prior``
-    are the two things that it combines: the site's own evidence, and its neighbours'.
-    ``false_calls`` is the calibrated mode's count at each of ``guard.SCORES``, by cell type.
-    """
+    lfdr: np.ndarray
+    prior: np.ndarray
+    posterior: np.ndarray
+    false_call: np.ndarray
+    z: np.ndarray
+
+
+class FieldFit(NamedTuple):
+    """The couplings, their value in each round, and the sites of each of the contrast's blocks."""
 
     couplings: np.ndarray
     trace: np.ndarray
     converged: bool
-    lfdr: np.ndarray
-    prior: np.ndarray
-    log_odds: np.ndarray
-    sign: np.ndarray
-    false_calls: np.ndarray | None = None
+    sites: list[Sites]

@@ -6,12 +6,13 @@ Equations are the paper's, and steps are those of its section "Parameter estimat
 from itertools import repeat
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, log_expit, logit
 
-from skde.methods.mrf.field import Field, FieldFit
+from skde.methods.mrf.field import Field, FieldFit, Sites
 from skde.methods.mrf.gibbs import Chain
 from skde.methods.mrf.local_fdr import local_fdr
 from skde.parallel import spans, thread_map
+from skde.stats.tails import z_from_log_p
 
 _MOST_SWEEPS = 20_000
 _AUTO_BURN_IN = 200
@@ -46,7 +47,10 @@ def fit_published(
     prior = expit(gamma + neighbours)  # equation 2, at the neighbours' posterior means
     converged = agreed and _is_stationary(settled) and bool((abs(trace[-1]) < _LIMITS).all())
     sign = np.sign(z - null.mean)
-    return FieldFit(couplings, trace, converged, lfdr, prior, -logit(unchanged), sign)
+    log_odds = -logit(unchanged)
+    grids = lfdr, prior, expit(log_odds), expit(-log_odds), z_from_log_p(log_expit(-log_odds), sign)
+    sites = [Sites(*(grid[at, c] for grid in grids)) for c, at in enumerate(field.tested.T)]
+    return FieldFit(couplings, trace, converged, sites)
 
 
 def sample_posterior(

@@ -1,7 +1,6 @@
 """The RankCompV3 estimator."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -11,49 +10,35 @@ from skde.base import DifferentialExpression
 from skde.data.design import Contrast, Design
 from skde.data.genes import match_names
 from skde.data.profiles import Profiles
+from skde.data.samples import Samples
 from skde.data.sides import compares_levels
 from skde.data.support import Support
-from skde.methods.calibrated.pooling import (
-    UnmoderatedFit,
-    log_expression,
-    pool_fits,
-    replicate_model,
-    with_rare_genes,
-)
-from skde.methods.calibrated.replicates import ReplicateFit
+from skde.methods.calibrated import constants
+from skde.methods.calibrated.pooling import ContrastFit, fit_contrasts, pool_fits
+from skde.methods.calibrated.response import AllGenes, stabilise
+from skde.methods.calibrated.sites import adjust_alone
 from skde.methods.rankcomp.mccullagh import mccullagh_deltas
-from skde.methods.rankcomp.ranks import ordering_scores, rank_profiles, score_steps, tied_pairs
+from skde.methods.rankcomp.ranks import ordering_scores, rank_profiles, score_steps
 from skde.methods.rankcomp.tables import OrderingTables
 from skde.parallel import thread_map
-from skde.results import Pooled, Statistics
+from skde.results import Adjusted, Block, Pooled, Statistics
+from skde.stats.linear import LinearModel
 from skde.stats.reference import settle_reference
-from skde.stats.tails import p_from_z
+from skde.stats.tails import p_from_z, z_from_t
 from skde.validation.choices import listing
 from skde.validation.limits import GENE_PAIR_COMPARISONS, refuse_above
 from skde.validation.parameters import PROBABILITY, Rule, whole
 
 
-class _PublishedFit(NamedTuple):
-    rounds: int
-    statistics: list[Statistics]
-
-
-class _ScoreFit(NamedTuple):
-    """The fit of one cell type's ordering scores, and each contrast's fold changes and tables."""
+class _Fit(NamedTuple):
+    """One cell type's rounds, and its statistics if published or its unmoderated fits if not."""
 
     rounds: int
-    scores: UnmoderatedFit
-    changes: np.ndarray
-    columns: list[dict[str, np.ndarray]]
-
-    def with_tests(self, tests: Sequence[Statistics]) -> list[Statistics]:
-        """The scores' standard errors are not those of the fold changes, and are left out."""
-        parts = zip(self.changes, tests, self.columns, strict=True)
-        return [Statistics(change, t.z, columns=own, df=t.df) for change, t, own in parts]
+    contrasts: list
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class RankCompV3(DifferentialExpression[_PublishedFit | _ScoreFit]):
+class RankCompV3(DifferentialExpression[_Fit]):
     """Find the genes whose ordering against the other genes changes (Yan et al. 2024).
 
     The test sees only the order of genes within each profile, so it needs no normalisation. It
@@ -68,6 +53,8 @@ class RankCompV3(DifferentialExpression[_PublishedFit | _ScoreFit]):
         takes covariates. ``"published"`` is the paper's test, whose FDR does not hold on donors.
     reference_genes : list of str, optional
         The first reference, such as housekeeping genes; by default all genes.
+    n_factors : int, "auto" or None
+        Hidden factors to adjust for; None is ``"auto"`` if calibrated, and none if published.
     reo_alpha : float
         The level of the binomial test by which an ordering is stable within a group.
     max_iter : int
@@ -102,6 +89,7 @@ class RankCompV3(DifferentialExpression[_PublishedFit | _ScoreFit]):
     ['x7']
     """
 
+    n_factors: int | str | None = None
     inference: str = "calibrated"
     reference_genes: Any = None
     reo_alpha: float = 0.01
@@ -113,6 +101,7 @@ class RankCompV3(DifferentialExpression[_PublishedFit | _ScoreFit]):
         "reference_genes": Rule(
             "a list of gene names or None", lambda v: v is None or pd.api.types.is_list_like(v)
         ),
+        "n_factors": whole(0, "auto", None),
         "reo_alpha": PROBABILITY,
         "max_iter": whole(1),
         "tol": whole(0),
@@ -121,29 +110,40 @@ class RankCompV3(DifferentialExpression[_PublishedFit | _ScoreFit]):
     @property
     def _support(self) -> Support:
         calibrated = self.inference == "calibrated"
-        return Support(covariates=calibrated, joint_tests=False, constant_genes=not calibrated)
+        return Support(
+            covariates=calibrated,
+            joint_tests=False,
+            constant_genes=not calibrated,
+            own_factors=calibrated,
+        )
+
+    @property
+    def _samples(self) -> type[Samples]:  # type: ignore[override]
+        return AllGenes if self.inference == "calibrated" else Samples
 
     def _title(self) -> str:
         return f"RankCompV3(inference={self.inference!r})"
 
-    def _test(self, data: Profiles, design: Design) -> _PublishedFit | _ScoreFit:
+    def _test(self, data: Profiles, design: Design) -> _Fit:
         sides = (side for c in design.contrasts for side in (c.reference, c.test))
         work = float(sum(design.group_sizes[side].sum() for side in sides)) * len(data.genes) ** 2
         fix = "Aggregate the cells into samples, or filter the genes."
         refuse_above(GENE_PAIR_COMPARISONS, work, "gene-pair comparisons", fix)
+        ranks, first = rank_profiles(data, data.genes), self._first_reference(data)
         if self.inference == "calibrated":
-            return self._calibrated(data, design)
-        ranks, first = rank_profiles(data, data.genes), self._first_reference(data, data.genes)
+            return self._calibrated(data, ranks, first)
         fits = [self._published(data, contrast, ranks, first) for contrast in design.contrasts]
-        return _PublishedFit(max(rounds for _, rounds in fits), [found for found, _ in fits])
+        return _Fit(max(rounds for _, rounds in fits), [found for found, _ in fits])
 
-    def _pool(self, fits: dict[Any, _PublishedFit | _ScoreFit]) -> Pooled:
-        tests = pool_fits({n: fit.scores for n, fit in fits.items() if isinstance(fit, _ScoreFit)})
-        statistics = {
-            name: fit.with_tests(tests[name]) if isinstance(fit, _ScoreFit) else fit.statistics
-            for name, fit in fits.items()
-        }
-        return Pooled(statistics, {"n_iter_": max(fit.rounds for fit in fits.values())})
+    def _pool(self, fits: dict[Any, _Fit]) -> Pooled:
+        found: dict[Any, Any] = {name: fit.contrasts for name, fit in fits.items()}
+        found = pool_fits(found) if self.inference == "calibrated" else found
+        return Pooled(found, {"n_iter_": max(fit.rounds for fit in fits.values())})
+
+    def _combine(self, blocks: list[Block], genes: pd.Index) -> Adjusted:
+        if self.inference == "calibrated":
+            return Adjusted(adjust_alone(self._families(blocks)))
+        return super()._combine(blocks, genes)
 
     def _published(
         self, data: Profiles, contrast: Contrast, ranks: np.ndarray, first: np.ndarray
@@ -162,36 +162,41 @@ class RankCompV3(DifferentialExpression[_PublishedFit | _ScoreFit]):
         found, _, rounds = settle_reference(test, first, self.alpha, self.max_iter, self.tol)
         return found, rounds
 
-    def _calibrated(self, data: Profiles, design: Design) -> _ScoreFit:
+    def _calibrated(self, data: Profiles, ranks: np.ndarray, first: np.ndarray) -> _Fit:
         """Sum the same comparisons per profile, so that replicates give the standard error."""
-        # Genes just short of the filter leave the rarest tested ones something to fall below.
-        genes, values = with_rare_genes(data, mean_count=5)
-        ranks, first = rank_profiles(data, genes), self._first_reference(data, genes)
-        tested = genes.searchsorted(data.genes)
-        own_ranks = ranks.take(tested, axis=1)
-        model = replicate_model(design, ordering_scores(ranks, first), tied_pairs(own_ranks))
+        design = data.design
+        model = LinearModel(design.matrix, [contrast.weights for contrast in design.contrasts])
 
-        def test(reference: np.ndarray) -> tuple[ReplicateFit, np.ndarray]:
-            fit = model.fit(ordering_scores(ranks, reference), reference)
-            return fit, fit.screen()
+        def screen(reference: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            """Test roughly, which is enough to choose the next reference."""
+            scores = ordering_scores(ranks, reference)
+            sizes = (scores + 0.5).mean(axis=1, where=reference, keepdims=True)
+            fit = model.fit(stabilise(scores * (sizes.min() / sizes)))
+            variance = (fit.df * fit.variance + 4 * np.median(fit.variance)) / (fit.df + 4) + 1e-12
+            largest = np.max([estimate.square for estimate in fit.estimates], axis=0)
+            z = z_from_t(np.sqrt(largest / variance), fit.df + 4)
+            return scores, p_from_z(z) * len(fit.estimates)
 
-        fit, reference, rounds = settle_reference(test, first, self.alpha, self.max_iter, self.tol)
-        fit = replace(fit, residuals=[])
-        changes = model.fit(log_expression(data, values), reference).effects[:, tested]
+        options = constants.REFERENCE_FDR, self.max_iter, self.tol
+        scores, reference, rounds = settle_reference(screen, first, *options)
 
-        def columns(contrast: Contrast) -> dict[str, np.ndarray]:
+        def with_tables(pair: tuple[Contrast, ContrastFit]) -> ContrastFit:
+            contrast, fit = pair
             if not compares_levels(contrast):  # a slope has no two groups
-                return {}
-            tables = self._tables(own_ranks, design, contrast)
-            return _table_columns(tables.against(reference[tested]))
+                return fit
+            tables = self._tables(ranks, design, contrast).against(reference)
+            steps = score_steps(fit.effects.level, int(reference.sum()))
+            return fit._replace(
+                columns=fit.columns | _table_columns(tables), added_variance=steps**2
+            )
 
-        steps = score_steps(fit.strata.level, int(reference.sum()))
-        rounding = [steps if compares_levels(contrast) else 0.0 for contrast in design.contrasts]
-        scores = UnmoderatedFit(fit, genes, tested, design.replicates, rounding)
-        return _ScoreFit(rounds, scores, changes, thread_map(columns, design.contrasts))
+        fits = fit_contrasts(
+            data, design, "auto" if self.n_factors is None else self.n_factors, scores
+        )
+        return _Fit(rounds, thread_map(with_tables, zip(design.contrasts, fits, strict=True)))
 
-    def _first_reference(self, data: Profiles, genes: np.ndarray) -> np.ndarray:
-        everything = np.ones(len(genes), bool)
+    def _first_reference(self, data: Profiles) -> np.ndarray:
+        genes, everything = data.genes, np.ones(len(data.genes), bool)
         if self.reference_genes is None:
             return everything
         positions = match_names(self.reference_genes, data.matrix.genes)

@@ -3,8 +3,10 @@
 import numpy as np
 import scipy.sparse as sp
 from scipy.special import ndtri
+from scipy.stats import rankdata
 
 from skde.data.profiles import Profiles
+from skde.methods.calibrated import constants
 from skde.parallel import kernel, spans, thread_map
 from skde.validation.limits import DENSE_VALUES, refuse_above
 
@@ -28,27 +30,27 @@ def rank_profiles(data: Profiles, genes: np.ndarray) -> np.ndarray:
     return ranks
 
 
-def tied_pairs(ranks: np.ndarray) -> np.ndarray:
-    """Count each row's tied pairs, a gene with itself included. They grow as its depth falls."""
-    return np.array([np.square(np.bincount(row), dtype=float).sum() for row in ranks])
-
-
 def ordering_scores(ranks: np.ndarray, reference: np.ndarray) -> np.ndarray:
-    """Return the probit of the share of the reference genes that each gene outranks in each row."""
+    """Return the count that each gene's place in each row implies (docs/model.md, equation 15).
+
+    Its log follows the probit of the share of the reference genes that it outranks. Low in a
+    profile, where genes tie, each distinct value is one count more than the last.
+    """
     n = int(reference.sum())
-    probits = ndtri((np.arange(2 * n + 1) / 2 + 0.5) / (n + 1))
+    growth = np.exp(constants.RANK_SD * ndtri((np.arange(2 * n + 1) / 2 + 0.5) / (n + 1)))
     scores = np.empty(ranks.shape)
     tasks = spans(len(ranks), _TASK_VALUES // ranks.shape[1])
-    thread_map(lambda rows: _look_up_wins(ranks[rows], reference, probits, scores[rows]), tasks)
+    thread_map(lambda rows: _climb(ranks[rows], reference, growth, scores[rows]), tasks)
     return scores
 
 
-def score_steps(scores: np.ndarray, n_reference: int) -> np.ndarray:
-    """Return how far each score moves when one reference gene passes it.
+def score_steps(level: np.ndarray, n_reference: int) -> np.ndarray:
+    """Return how far a gene's log score moves when one reference gene passes it.
 
     Among the top genes that is far, and says nothing of which of the two changed.
     """
-    return np.sqrt(2 * np.pi) * np.exp(scores**2 / 2) / (n_reference + 1)
+    probits = ndtri((rankdata(level.round(9)) - 0.5) / len(level))
+    return constants.RANK_SD * np.sqrt(2 * np.pi) * np.exp(probits**2 / 2) / (n_reference + 1)
 
 
 @kernel
@@ -61,18 +63,20 @@ def _count_lower(values: np.ndarray, order: np.ndarray, ranks: np.ndarray) -> No
 
 
 @kernel
-def _look_up_wins(
-    ranks: np.ndarray, reference: np.ndarray, probits: np.ndarray, scores: np.ndarray
+def _climb(
+    ranks: np.ndarray, reference: np.ndarray, growth: np.ndarray, scores: np.ndarray
 ) -> None:
     n_genes = ranks.shape[1]
     for row in range(len(ranks)):
-        half_wins = np.zeros(n_genes, np.uint32)
+        tied, counts = np.zeros(n_genes, np.uint32), np.full(n_genes, -1.0)
         for gene in range(n_genes):
-            half_wins[ranks[row, gene]] += reference[gene]
-        lower = 0
+            tied[ranks[row, gene]] += reference[gene]
+            counts[ranks[row, gene]] = 0
+        lower, count, last = 0, -1.0, 1.0
         for rank in range(n_genes):
-            tied = half_wins[rank]
-            half_wins[rank] = 2 * lower + tied
-            lower += tied
+            if counts[rank] == 0:
+                here = growth[2 * lower + tied[rank]]
+                count = 0.0 if rank == 0 else max(count + 1, count * here / last)
+                counts[rank], last, lower = count, here, lower + tied[rank]
         for gene in range(n_genes):
-            scores[row, gene] = probits[half_wins[ranks[row, gene]]]
+            scores[row, gene] = counts[ranks[row, gene]]

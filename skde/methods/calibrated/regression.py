@@ -1,0 +1,98 @@
+"""Fit the design to the working response, and take chance out of each effect."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from skde.data.design import Design
+from skde.methods.calibrated import constants
+from skde.methods.calibrated.response import Response, level_basis, most_expressed, spread_over
+from skde.stats.factors import MAX_FACTORS, chance_imbalance, residual_factors
+from skde.stats.linear import LinearModel
+from skde.stats.normalization import common_shift
+
+_ROUGH_DF = 4  # of the prior that steadies a variance until `variance.moderate` fits a better one
+
+
+@dataclass(frozen=True)
+class Effects:
+    """One contrast in one cell type, before its variances are moderated. Arrays run over genes.
+
+    ``variance`` is the squared standard error by the gene's own residuals, with ``df`` degrees of
+    freedom. ``expected`` is what is typical of its level, and ``counting`` the part of that which
+    counting explains. ``unit_variance`` is that of an effect if each replicate's is one.
+    ``residuals`` are standardised, and cover the genes ``probes`` only.
+    """
+
+    effect: np.ndarray
+    variance: np.ndarray
+    expected: np.ndarray
+    counting: np.ndarray
+    level: np.ndarray
+    df: int
+    unit_variance: float
+    probes: np.ndarray
+    residuals: np.ndarray
+
+
+def fit_effects(response: Response, design: Design, n_factors: int, centre: bool) -> list[Effects]:
+    """Fit each contrast. With ``centre``, the effect that most genes share is taken for depth."""
+    values, counting, level = response
+    model = LinearModel(design.matrix, [contrast.weights for contrast in design.contrasts])
+    typical, own = _dispersions(response, model)
+    weights = 1 / (counting + own)
+    fit = model.fit(values, weights)
+    residuals = (values - fit.fitted) * np.sqrt(weights)
+    precision = (1 / (counting + typical)).mean(axis=0)
+    noise = 1 / precision - typical
+    share = own * weights.mean(axis=0)  # the donors' part of the variance
+    squares = fit.df * fit.variance
+    sd = np.sqrt((squares + _ROUGH_DF * weights.mean(axis=0) / precision) / (fit.df + _ROUGH_DF))
+
+    probes = most_expressed(level)
+    scaled = residuals[:, probes] * (np.sqrt(share) / sd)[probes]
+    factors = residual_factors(scaled, min(fit.df, max(MAX_FACTORS, n_factors)))
+    projections = factors.T @ residuals
+    loadings = projections * (share / sd)
+    n_factors = min(n_factors, len(projections))
+    squares = np.maximum(squares - (projections[:n_factors] ** 2).sum(axis=0), 1e-10 * sd**2)
+    df = fit.df - n_factors
+
+    found, plain = [], model.fit(values[:, :1])
+    for estimate, unweighted in zip(fit.estimates, plain.estimates, strict=True):
+        effect, error, unit = estimate.effect, estimate.error * sd, unweighted.error[0] ** 2
+        shift = common_shift(effect, error) if centre else 0.0
+        slopes = chance_imbalance((effect - shift) / error, loadings, fit.df)
+        slopes[n_factors:] *= constants.CHANCE_SHARE
+        effect = effect - slopes @ loadings * error  # equation 4
+        if centre:
+            effect -= common_shift(effect, error)
+        widening = 1 + share**2 * (slopes[:n_factors] ** 2).sum()
+        variance = estimate.error**2 * widening * squares / df  # equation 5
+        parts = effect, variance, unit / precision, unit * noise, level, df, unit
+        found.append(Effects(*parts, probes, scaled.astype(np.float32)))
+    return found
+
+
+def _dispersions(response: Response, model: LinearModel) -> tuple[np.ndarray, np.ndarray]:
+    """Return the variance between donors that is typical of each gene's level, and its own.
+
+    They only set the weights of equation 3, which decide how much more a deep sample counts.
+    """
+    values, counting, level = response
+    basis, some = level_basis(level, 6), spread_over(level)
+    few, few_counting, few_basis = values[:, some], counting[:, some], basis[some]
+    knots = np.full(basis.shape[1], min(constants.DISPERSION, few.var() + 1e-12))
+    for _ in range(4):
+        weights = 1 / (few_counting + few_basis @ knots)
+        variance = model.fit(few, weights).variance
+        # A gene that varies wildly counts as a Student's t would count it.
+        bounded = variance * (model.df + 6) / (model.df * variance + 6)
+        shares = few_basis * (weights.mean(axis=0) * (few_basis @ knots))[:, None] + 1e-12
+        knots = np.maximum(knots * (bounded @ shares / shares.sum(axis=0)) ** 1.5, 1e-6)
+    typical = basis @ knots
+    weights = 1 / (counting + typical)
+    excess = weights * (values - np.average(values, axis=0, weights=weights)) ** 2 - 1
+    shares = weights * typical
+    ratio = 1 + (excess * shares).sum(axis=0) / ((shares**2).sum(axis=0) + 2)
+    return typical, typical * np.maximum(ratio, 0.3)

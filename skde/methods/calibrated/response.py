@@ -1,0 +1,139 @@
+"""Turn counts into a working response: a log fold change that is unbiased at any depth."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import nbinom, rankdata
+
+from skde.data.design import Contrast
+from skde.data.profiles import Profiles
+from skde.data.samples import Samples
+from skde.methods.calibrated import constants
+from skde.parallel import kernel
+
+_LOWEST, _STEP, _POINTS = -12.0, 0.1, 321  # the grid of log means on which moments are tabulated
+_PROBES = 2000
+
+
+class Response(NamedTuple):
+    """Rows by genes: deviations from each gene's ``level``, and their variance from counting."""
+
+    values: np.ndarray
+    counting: np.ndarray
+    level: np.ndarray
+
+
+class AllGenes(Samples):
+    """Samples whose filter leaves out only the genes that are too rare ever to be called."""
+
+    def why_absent(self, contrast: Contrast, means: tuple) -> dict[str, np.ndarray]:
+        return Profiles.why_absent(self, contrast, means)
+
+    def _common_enough(self, detected: np.ndarray) -> np.ndarray:
+        if self.scale != "counts":
+            return super()._common_enough(detected)
+        return enough_counts(self.source[self.rows])
+
+
+def enough_counts(counts: np.ndarray) -> np.ndarray:
+    return (counts.sum(axis=0) >= constants.MIN_COUNTS) & (np.count_nonzero(counts, axis=0) >= 2)
+
+
+def count_response(counts: np.ndarray, depths: np.ndarray | None) -> Response:
+    """Linearise the transformed counts around a mean that ignores the design (equations 1, 2).
+
+    Unless ``depths`` are given, each row's is the one at which its response averages zero.
+    """
+    if depths is None:
+        depths = counts.sum(axis=1) + 1.0
+        some = counts[:, spread_over(counts.sum(axis=0))]
+        for _ in range(3):
+            values, counting, _ = count_response(some, depths)
+            weights = 1 / (counting + constants.DISPERSION)
+            depths = depths * np.exp(np.average(values, axis=1, weights=weights))
+    sizes = depths / depths.mean()
+    level = np.log(_mean_rate(np.ascontiguousarray(counts), sizes, constants.DISPERSION))
+    values = stabilise(counts)
+    counting = _linearise(values, np.log(sizes), level, _moments())
+    return Response(values, counting, level)
+
+
+def log_response(values: np.ndarray, centre: bool) -> Response:
+    """Take values that are logs already, and ``centre`` each row on the genes of similar level.
+
+    Their pseudocount turns a row's depth into a shift that is largest for the rarest genes.
+    """
+    level = values.mean(axis=0)
+    values, basis = values - level, level_basis(level, 12)
+    if centre and basis.shape[1] > 1:
+        values -= (basis @ np.linalg.lstsq(basis, values.T)[0]).T
+    return Response(values, np.zeros(values.shape), level)
+
+
+def level_basis(level: np.ndarray, most: int) -> np.ndarray:
+    """Return a piecewise linear basis, genes by knots, in the quantile of the genes' level."""
+    n_knots = int(np.clip(len(level) // 100, 1, most))
+    quantile = (rankdata(level.round(9)) - 0.5) / len(level)
+    return np.maximum(1 - abs(quantile[:, None] * (n_knots - 1) - np.arange(n_knots)), 0)
+
+
+def spread_over(level: np.ndarray) -> np.ndarray:
+    """Pick genes evenly over the levels: enough to fit what all genes share."""
+    return np.argsort(level)[:: max(1, len(level) // _PROBES)]
+
+
+def most_expressed(level: np.ndarray) -> np.ndarray:
+    """Pick the genes in which the donors' own variation shows best."""
+    return np.sort(np.argsort(level)[-_PROBES:])
+
+
+def stabilise(counts: np.ndarray) -> np.ndarray:
+    return np.arcsinh(np.sqrt(constants.DISPERSION * (counts + 3 / 8)), order="C")
+
+
+@cache
+def _moments() -> np.ndarray:
+    """Tabulate the transform's negative binomial mean, its slope, and the counting variance."""
+    log_means = _LOWEST + _STEP * np.arange(_POINTS)
+    means, size = np.exp(log_means)[:, None], 1 / constants.DISPERSION
+    # Every count up to 60, and beyond that bins which end at 12 times the mean.
+    ends = np.maximum(12 * means / 60, 8) ** np.linspace(0, 1, 400) * 60
+    ends = np.column_stack([np.tile(np.arange(-1, 60), (_POINTS, 1)), ends.round()])
+    chances = np.diff(nbinom.cdf(ends, size, size / (size + means)), axis=1)
+    values = stabilise((ends[:, 1:] + ends[:, :-1] + 1) / 2)
+    mean = (chances * values).sum(axis=1)
+    slope = np.gradient(mean, _STEP, edge_order=2)
+    variance = (chances * (values - mean[:, None]) ** 2).sum(axis=1) / slope**2
+    return np.column_stack([mean, slope, np.maximum(variance - variance.min(), 0)])
+
+
+@kernel
+def _mean_rate(counts: np.ndarray, sizes: np.ndarray, dispersion: float) -> np.ndarray:
+    """Take one step from the Poisson estimate towards the negative binomial one."""
+    rough = (counts.sum(axis=0) + 0.01) / sizes.sum()
+    total, exposure = 0.01 / (1 + dispersion * rough), np.zeros(len(rough))
+    for row in range(len(sizes)):
+        for gene in range(len(rough)):
+            weight = 1 / (1 + dispersion * sizes[row] * rough[gene])
+            total[gene] += weight * counts[row, gene]
+            exposure[gene] += weight * sizes[row]
+    return total / exposure
+
+
+@kernel
+def _linearise(
+    values: np.ndarray, log_sizes: np.ndarray, level: np.ndarray, table: np.ndarray
+) -> np.ndarray:
+    """Overwrite the transformed counts with the response, and return its counting variance."""
+    counting = np.empty(values.shape)
+    for row in range(len(log_sizes)):
+        for gene in range(len(level)):
+            place = max((log_sizes[row] + level[gene] - _LOWEST) / _STEP, 0.0)
+            i = min(int(place), _POINTS - 2)
+            upper, lower = place - i, 1 - place + i
+            mean = lower * table[i, 0] + upper * table[i + 1, 0]
+            slope = lower * table[i, 1] + upper * table[i + 1, 1]
+            values[row, gene] = (values[row, gene] - mean) / slope
+            counting[row, gene] = max(lower * table[i, 2] + upper * table[i + 1, 2], 0.0)
+    return counting

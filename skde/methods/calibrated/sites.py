@@ -1,0 +1,66 @@
+"""Lay the blocks of any method on a grid of genes by cell types, as the mixture's evidence."""
+
+from dataclasses import fields
+
+import numpy as np
+
+from skde.methods.calibrated.mixture import Posterior, fit_mixture
+from skde.methods.calibrated.pooling import CalibratedStatistics
+from skde.methods.calibrated.q_values import q_values
+from skde.methods.calibrated.variance import Evidence
+from skde.parallel import thread_map
+from skde.results import Block, with_padj
+from skde.stats.normalization import common_shift
+
+_NORMAL_DF = 1e3
+
+
+def block_evidence(block: Block, centre: bool = False) -> dict[str, np.ndarray]:
+    """Return the calibrated test's evidence, or take another test's z-scores at their word."""
+    found = block.statistics
+    if isinstance(found, CalibratedStatistics) and found.evidence is not None:
+        return found.evidence
+    ones, error = np.ones(len(found.z)), found.standard_error
+    if error is None or not np.all((error > 0) & (error < np.inf)):
+        error = ones
+    effect = found.z * error
+    if centre and len(effect):  # sharing would add up a bias in the normalisation
+        effect = effect - common_shift(effect, error)
+    return vars(Evidence(effect, error, _NORMAL_DF * ones, ones, 0 * ones, 0 * ones))
+
+
+def on_grid(parts: list[dict[str, np.ndarray]], genes: list[np.ndarray], n_genes: int) -> Evidence:
+    """Give each cell type a column, with NaN for the genes that it did not test."""
+    grid = np.full((len(fields(Evidence)), n_genes, len(parts)), np.nan, np.float32)
+    for c, (part, at) in enumerate(zip(parts, genes, strict=True)):
+        grid[:, at, c] = list(part.values())
+    return Evidence(*grid)
+
+
+def false_sign(
+    posterior: Posterior, genes: np.ndarray | slice, c: int, z: np.ndarray
+) -> np.ndarray:
+    """Return the chance that a site does not change in the direction of its own ``z``."""
+    against = np.where(z > 0, posterior.down[genes, c], posterior.up[genes, c])
+    return np.minimum(posterior.unchanged[genes, c] + against, 1)
+
+
+def with_q_values(family: list[Block], chances: list[np.ndarray]) -> list[Block]:
+    """Give the blocks their ``padj``, from each site's chance of a false sign."""
+    pvalues = np.concatenate([block.columns["pvalue"] for block in family])
+    shares = np.concatenate([block_evidence(block)["share"] for block in family])
+    return with_padj(family, q_values(np.concatenate(chances), pvalues, shares))
+
+
+def adjust_alone(families: list[list[Block]]) -> list[Block]:
+    """Give q-values from a mixture of each block's own, so that cell types share no effects."""
+
+    def chances(block: Block) -> np.ndarray:
+        n_genes = len(block.genes)
+        if not n_genes:
+            return np.empty(0)
+        posterior = fit_mixture(on_grid([block_evidence(block)], [np.arange(n_genes)], n_genes))
+        return false_sign(posterior, slice(None), 0, block.statistics.z)
+
+    adjusted = thread_map(lambda own: with_q_values(own, thread_map(chances, own)), families)
+    return [block for family in adjusted for block in family]

@@ -1,0 +1,145 @@
+"""Moderate each gene's variance, and give its effect a null distribution."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize, special
+
+from skde.methods.calibrated import constants
+from skde.methods.calibrated.regression import Effects
+from skde.methods.calibrated.response import level_basis, spread_over
+from skde.parallel import thread_map
+from skde.stats.tails import z_from_log_p, z_from_t
+
+_BORROWED_DF = 4.0  # pulls a gene's variance in the other cell types towards the typical one
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Effects and their null distributions (equation 8), over genes or over genes by cell types.
+
+    An effect is ``error`` times a Student's t, except with the chance ``outlier``, whose part of
+    the density at the effect is ``outlier_density``. ``share`` is the donors' part of the variance.
+    """
+
+    effect: np.ndarray
+    error: np.ndarray
+    df: np.ndarray
+    share: np.ndarray
+    outlier: np.ndarray
+    outlier_density: np.ndarray
+
+
+def moderate(
+    fits: list[Effects], genes: list[np.ndarray], added: list[np.ndarray | float]
+) -> list[tuple[Evidence, np.ndarray]]:
+    """Return the evidence and z-scores of one contrast in all cell types.
+
+    ``genes`` holds the study-wide positions of each fit's genes, and ``added`` any variance of its
+    effects that no number of replicates reduces.
+    """
+    bases = [level_basis(fit.level, 6) for fit in fits]
+    df = [fit.df * (1 - fit.counting / fit.expected) for fit in fits]
+    squares = []
+    for fit, basis, own_df in zip(fits, bases, df, strict=True):
+        ratio = fit.variance / fit.expected
+        trend = basis @ (np.minimum(ratio, 10) @ basis / (basis.sum(axis=0) + 1e-12))
+        squares.append(own_df * ratio / trend)
+    all_squares, all_df = (
+        np.bincount(np.concatenate(genes), np.concatenate(x)) for x in (squares, df)
+    )
+
+    def one(i: int) -> tuple[Evidence, np.ndarray]:
+        fit, at = fits[i], genes[i]
+        rest = all_squares[at] - squares[i], all_df[at] - df[i]
+        elsewhere = np.log((np.maximum(rest[0], 0) + _BORROWED_DF) / (rest[1] + _BORROWED_DF))
+        coarse = level_basis(fit.level, 3)
+        predictors = np.column_stack([bases[i], coarse * elsewhere[:, None]])
+        scale, prior_df = _fit_prior(fit, predictors if len(fits) > 1 else bases[i], coarse)
+        return _null_distribution(fit, scale * fit.expected, prior_df, added[i])
+
+    return thread_map(one, range(len(fits)))
+
+
+def _fit_prior(
+    fit: Effects, predictors: np.ndarray, df_basis: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fit the scale and the df of equation 6 by the likelihood of the variances, a scaled F."""
+    some = spread_over(fit.level)
+    ratio, x, basis = (fit.variance / fit.expected)[some], predictors[some], df_basis[some]
+    typical, k = np.quantile(ratio, 0.75), x.shape[1]
+    ratio = np.maximum(ratio, 1e-4 * typical)
+
+    def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        knots = np.exp(parameters[k:])
+        df = basis @ knots
+        odds = fit.df * ratio / (df * np.exp(x @ parameters[:k]))
+        by_scale = (fit.df + df) / 2 * odds / (1 + odds) - fit.df / 2
+        digammas = special.digamma(df / 2) - special.digamma((fit.df + df) / 2)
+        by_df = by_scale / df - (np.log1p(odds) + digammas) / 2
+        gradient = np.concatenate([by_scale @ x, by_df @ basis * knots])
+        return -_log_f(odds, fit.df, df).mean(), -gradient / len(x)
+
+    start = np.linalg.lstsq(x, np.log(np.maximum(ratio, typical / 30)))[0]
+    bounds = [(s - 10, s + 10) for s in start] + [(0, np.log(constants.MAX_PRIOR_DF))] * len(
+        basis.T
+    )
+    start = np.concatenate([start, np.full(len(basis.T), 2.0)])
+    best = optimize.minimize(loss, start, jac=True, bounds=bounds, options={"ftol": 1e-7}).x
+    return np.exp(predictors @ best[:k]), df_basis @ np.exp(best[k:])
+
+
+def _log_f(odds: np.ndarray, df: int, prior_df: np.ndarray) -> np.ndarray:
+    """Return the log density of a log variance, whose squares are ``odds`` times its prior's."""
+    rises, falls = df / 2 * np.log(odds), (df + prior_df) / 2 * np.log1p(odds)
+    return rises - falls - special.betaln(df / 2, prior_df / 2)
+
+
+def _null_distribution(
+    fit: Effects, prior: np.ndarray, prior_df: np.ndarray, added: np.ndarray | float
+) -> tuple[Evidence, np.ndarray]:
+    df = fit.df + prior_df
+    variance = (fit.df * fit.variance + prior_df * prior) / df + added  # equation 6
+
+    # Equation 7. Donors of such a gene often fall into two classes, which line up with the groups
+    # far more often than normal values would. So quiet residuals count for half.
+    spreads = constants.OUTLIER_SD / np.array([[1], [2], [4]])
+    wide = prior + added + spreads**2 * fit.unit_variance
+    half_squares = fit.df * fit.variance / wide / 2
+    log_ratio = fit.df / 2 * np.log(half_squares) - half_squares - special.gammaln(fit.df / 2)
+    log_ratio -= _log_f(fit.df * fit.variance / (prior_df * prior), fit.df, prior_df)
+    odds = constants.OUTLIER_SHARE * np.exp(np.minimum(log_ratio / 2, 30))
+    chances = odds / (1 + odds.sum(axis=0))
+    outlier, wide_z = chances.sum(axis=0), abs(fit.effect) / np.sqrt(wide)
+
+    z = abs(z_from_t(fit.effect / np.sqrt(variance), df))
+    tails = special.log_ndtr(-np.vstack([z, wide_z]))
+    log_p = np.log(2) + special.logsumexp(tails, axis=0, b=np.vstack([1 - outlier, chances]))
+    density = (chances * np.exp(-(wide_z**2) / 2) / np.sqrt(2 * np.pi * wide)).sum(axis=0)
+    share = np.clip(1 - fit.counting / variance, 0.1, 1)
+    evidence = Evidence(fit.effect, np.sqrt(variance), df, share, outlier, density)
+    return evidence, z_from_log_p(np.minimum(log_p, 0), fit.effect)
+
+
+def noise_correlation(
+    fits: list[Effects], genes: list[np.ndarray], replicates: list[np.ndarray]
+) -> float:
+    """Return how the donors' part of a gene's noise correlates between two cell types."""
+    probes = [own[fit.probes] for fit, own in zip(fits, genes, strict=True)]
+    (_, columns), (_, rows) = (
+        np.unique(np.concatenate(x), return_inverse=True) for x in (probes, replicates)
+    )
+    total, shares = np.zeros((rows.max() + 1, columns.max() + 1)), np.zeros(columns.max() + 1)
+    own_squares = own_products = 0.0
+    for fit in fits:
+        (at, rows), (which, columns) = (
+            np.split(rows, [len(fit.residuals)]),
+            np.split(columns, [len(fit.probes)]),
+        )
+        share = (1 - fit.counting / fit.expected)[fit.probes]
+        lengths = np.linalg.norm(fit.residuals, axis=0) + 1e-12
+        np.add.at(total, np.ix_(at, which), fit.residuals * (np.sqrt(share) / lengths))
+        shares[which] += share
+        own_squares, own_products = own_squares + share.sum(), own_products + share @ share
+    pairs = shares @ shares - own_products
+    return float(((total**2).sum() - own_squares) / pairs) if pairs > 1e-6 else 0.0
