@@ -51,7 +51,7 @@ class _Summary(NamedTuple):
     absent: dict[str, np.ndarray]
 
     def block(self, found: Statistics) -> Block:
-        columns = found.columns | {"mean_reference": self.means[0], "mean_test": self.means[1]}
+        columns = {"mean_reference": self.means[0], "mean_test": self.means[1]} | found.columns
         found = replace(found, columns=columns, untested=self.absent | found.untested)
         return make_block(self.contrast, self.cell_type, self.status, self.sizes, found)
 

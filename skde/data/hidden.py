@@ -6,7 +6,7 @@ import numpy as np
 
 from skde.data.design import Design
 from skde.data.profiles import Profiles
-from skde.stats.factors import chance_imbalance, n_factors_for, residual_factors
+from skde.stats.factors import chance_imbalance, residual_factors
 from skde.stats.linear import LinearModel
 from skde.stats.normalization import common_shift, log_cpm
 
@@ -20,14 +20,14 @@ def with_hidden_factors(data: Profiles, n_factors: int | str) -> Design:
     design = data.design
     tests = np.concatenate([contrast.weights for contrast in design.contrasts])
     model = LinearModel(design.matrix, list(tests[:, None]))
-    n_factors = n_factors_for(n_factors, model.df, len(data.genes))
-    if not n_factors:
-        return design
     logs = log_cpm(data.values, data.depths, 2) if data.scale == "counts" else data.log_values()
     fit = model.fit(logs)
     sd = np.sqrt((fit.df * fit.variance + 4 * np.median(fit.variance)) / (fit.df + 4)) + 1e-12
     residuals = (logs - fit.fitted) / sd
-    factors = residual_factors(residuals, n_factors)
+    factors, n_fitted = residual_factors(residuals, fit.df, n_factors)
+    if not n_fitted:
+        return design
+    factors = factors[:, :n_fitted]
     loadings, imbalances = factors.T @ residuals, []
     for estimate in fit.estimates:
         errors = estimate.error * sd

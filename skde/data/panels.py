@@ -33,7 +33,12 @@ def on_unchanged_genes(data: Profiles) -> Profiles:
         z = abs(effects - centre) / errors
         # Genes too noisy to show a change must not count as unchanged.
         weights = 1 / (errors**2 + _TIGHT**2)
-        if np.average(z < 1.5, weights=weights) < 0.75 and (gap := _rivalry(effects, errors)):
+        falls, rises = (
+            weights @ ((z > _CHANGED) & s) for s in (effects < centre, effects > centre)
+        )
+        is_flanked = min(falls, rises) > max(falls, rises) / 2  # so it is the set between them
+        is_in_doubt = np.average(z < 1.5, weights=weights) < 0.75 and not is_flanked
+        if is_in_doubt and (gap := _rivalry(effects, errors)):
             raise ValueError(
                 f"Depth cannot be told from these {n} genes. In {name!r} they fall into two "
                 f"sets {2**gap:.1f}-fold apart, and the unchanged ones are no clear majority. Name "

@@ -8,19 +8,25 @@ DF_PER_FACTOR = 8
 MAX_IMBALANCE = 2.0  # standard errors of a factor that chance may put into an effect
 
 
-def n_factors_for(asked: int | str, df: int, n_genes: int) -> int:
-    """Return how many factors to fit; they always leave a residual df, and need 100 genes each."""
-    wanted = min(df // DF_PER_FACTOR, MAX_FACTORS, n_genes // 100) if asked == "auto" else asked
-    return min(int(wanted), df - 1, n_genes - 1)
+def residual_factors(
+    residuals: np.ndarray, df: int, n_factors: int | str
+) -> tuple[np.ndarray, int]:
+    """Return the leading principal components of rows by genes, and how many of them to fit.
 
-
-def residual_factors(residuals: np.ndarray, n_factors: int) -> np.ndarray:
-    """Return the leading principal components of rows by genes, as orthonormal columns."""
+    The columns are orthonormal. ``"auto"`` fits those that explain twice as much as the average
+    direction, as far as ``df`` allows. One residual df is always left.
+    """
     wide = len(residuals) <= residuals.shape[1]
     gram = residuals @ residuals.T if wide else residuals.T @ residuals
-    values, vectors = eigh(gram, subset_by_index=[max(len(gram) - n_factors, 0), len(gram) - 1])
-    kept = np.flatnonzero(values > 1e-10 * values[-1])[::-1]
-    return vectors[:, kept] if wide else residuals @ vectors[:, kept] / np.sqrt(values[kept])
+    most = min(df, len(gram), max(MAX_FACTORS, 0 if n_factors == "auto" else int(n_factors)))
+    values, vectors = eigh(gram, subset_by_index=[len(gram) - most, len(gram) - 1])
+    kept = np.flatnonzero(values > 1e-10 * gram.trace())[::-1]
+    factors = vectors[:, kept] if wide else residuals @ vectors[:, kept] / np.sqrt(values[kept])
+    if n_factors == "auto":
+        noise = (1 + np.sqrt(df / residuals.shape[1])) ** 2  # the Marchenko-Pastur edge
+        strong = values > max(2, 1.25 * noise) * gram.trace() / df
+        return factors, min(df // DF_PER_FACTOR, int(strong.sum()))
+    return factors, min(int(n_factors), df - 1, len(kept))
 
 
 def chance_imbalance(z: np.ndarray, loadings: np.ndarray, df: int) -> np.ndarray:

@@ -125,8 +125,10 @@ def fit_mixture(
 
 def _effect_sizes(evidence: Evidence, tested: np.ndarray) -> np.ndarray:
     """Return a geometric grid, from what the best measured genes can show to the largest effect."""
-    smallest = 1.5 * np.quantile(evidence.error[tested], 0.05)
-    largest = np.clip(abs(evidence.effect[tested]).max(), 20 * smallest, 500 * smallest)
+    smallest = constants.SMALLEST_EFFECT * np.quantile(evidence.error[tested], 0.05)
+    largest = np.clip(
+        abs(evidence.effect[tested]).max(), 10 * smallest, 300 * smallest
+    )
     return np.geomspace(smallest, largest, _SIZES)
 
 
@@ -159,7 +161,7 @@ def _densities(
     noise = np.concatenate([-_NOISE, _NOISE]).astype(np.float32)
     widths = np.tile(np.gradient(_NOISE), 2).astype(np.float32)
     shared = np.float32(np.clip(correlation, 0, 0.9)) * share
-    spread = np.float32(np.log(sizes[1] / sizes[0]) * 0.6)
+    spread = np.float32(np.log(sizes[1] / sizes[0]) * constants.EFFECT_SPREAD)
     states = [
         density(shifts, 1 + (spread * shifts) ** 2),
         density(np.sqrt(shared) * noise, 1 - shared + shared * widths**2 / 12),

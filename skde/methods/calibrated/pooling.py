@@ -1,17 +1,19 @@
 """Take one cell type's profiles to effects, and all cell types' effects to statistics."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from skde.data.design import Contrast, Design
+from skde.data.design import Design
 from skde.data.profiles import STATUSES, TOO_RARE, Profiles
 from skde.data.sides import compares_levels, own_designs
 from skde.methods.calibrated import constants
-from skde.methods.calibrated.regression import Effects, fit_effects
+from skde.methods.calibrated.regression import Effects, fit_effects, standardised_residuals
 from skde.methods.calibrated.response import (
     Response,
     count_response,
@@ -20,11 +22,12 @@ from skde.methods.calibrated.response import (
 )
 from skde.methods.calibrated.variance import Evidence, moderate, noise_correlation
 from skde.parallel import thread_map
-from skde.results import Statistics
-from skde.stats.factors import n_factors_for
+from skde.results import Residuals, Statistics
 from skde.stats.normalization import common_shift
 
 MIN_GENES = 20  # fewer cannot show what is typical of a gene
+
+FoldChanges = tuple[np.ndarray | float, dict[str, np.ndarray]]
 
 
 class ContrastFit(NamedTuple):
@@ -40,6 +43,7 @@ class ContrastFit(NamedTuple):
     replicates: np.ndarray
     to_log2: np.ndarray | float
     columns: dict[str, np.ndarray]
+    residuals: Callable[[], Residuals] | None
     added_variance: np.ndarray | float = 0.0
 
 
@@ -56,6 +60,9 @@ def fit_contrasts(
 ) -> list[ContrastFit]:
     """Fit each contrast on the rows that it compares; ``scores`` take the counts' place."""
 
+    unread = copy(data)  # for the residuals, which should cost no memory until they are wanted
+    vars(unread).pop("values", None)
+
     def fit(part: tuple[np.ndarray, Design, list[int]]) -> list[tuple[int, ContrastFit]]:
         rows, own, places = part
         values, tested = data.values, np.ones(len(data.genes), bool)
@@ -64,16 +71,20 @@ def fit_contrasts(
             tested = enough_counts(values) if data.scale == "counts" else np.ptp(values, axis=0) > 0
             tested = tested | (tested.sum() < MIN_GENES)
         response = _response(data, rows, tested, scores)
-        df = len(rows) - own.matrix.shape[1]
-        k = n_factors_for(n_factors, df, tested.sum())
         centre = not data.depth_is_known or scores is not None
         found = []
-        for at, effects in zip(places, fit_effects(response, own, k, centre), strict=True):
+        residuals = partial(_residuals, unread, rows, tested, own) if scores is None else None
+        for at, effects in zip(places, fit_effects(response, own, n_factors, centre), strict=True):
             contrast = design.contrasts[at]
-            sides = [np.isin(design.groups[rows], s) for s in (contrast.reference, contrast.test)]
-            scale = _fold_changes(data, contrast, tested, response, sides, effects, scores is None)
+            changes: FoldChanges = 1 / (1.0 if data.scale == "log" else np.log(2)), {}
+            if compares_levels(contrast) and (data.scale == "counts" or scores is not None):
+                sides = [
+                    np.isin(design.groups[rows], s) for s in (contrast.reference, contrast.test)
+                ]
+                normalised = values[:, tested] * data.scaling[rows, None]
+                changes = _fold_changes(data, normalised, response, np.array(sides), effects)
             where = tested, data.genes[tested], own.replicates
-            found.append((at, ContrastFit(contrast.name, effects, *where, *scale)))
+            found.append((at, ContrastFit(contrast.name, effects, *where, *changes, residuals)))
         return found
 
     fits = dict(pair for pairs in thread_map(fit, own_designs(design)) for pair in pairs)
@@ -94,41 +105,34 @@ def _response(
     return log_response(logs if data.scale == "log" else logs * np.log(2), not data.depth_is_known)
 
 
+def _residuals(data: Profiles, rows: np.ndarray, tested: np.ndarray, design: Design) -> Residuals:
+    values = np.zeros((len(rows), len(tested)))
+    values[:, tested] = standardised_residuals(_response(copy(data), rows, tested, None), design)
+    return Residuals(values, design.replicates)
+
+
 def _fold_changes(
-    data: Profiles,
-    contrast: Contrast,
-    tested: np.ndarray,
-    response: Response,
-    sides: list[np.ndarray],
-    effects: Effects,
-    is_own_scale: bool,
-) -> tuple[np.ndarray | float, dict[str, np.ndarray]]:
+    data: Profiles, normalised: np.ndarray, response: Response, sides: np.ndarray, effects: Effects
+) -> FoldChanges:
     """Return what turns effects into log2 fold changes, and the means that go with them.
 
-    The response understates large changes. By how much shows in the ratio of the sides' means.
+    The response understates large changes. By how much shows in the ratio of the sides' means,
+    which are weighted and centred as the test is.
     """
-    unit = 1.0 if data.scale == "log" else np.log(2)
-    if not compares_levels(contrast) or (is_own_scale and data.scale != "counts"):
-        return 1 / unit, {}
-    low, high = data.means(contrast)
-    error = np.sqrt(effects.expected)
-    if data.scale == "log":
-        ratio = (high - low)[tested]
-    else:
-        half_a_count = data.scaling.mean() / sum(side.sum() for side in sides)
-        prior = half_a_count if data.scale == "counts" else data.pseudocount
-        ratio = np.log((high + prior) / (low + prior))[tested]
-    weights = 1 / (response.counting + constants.DISPERSION)
-    before, after = (side @ (response.values * weights) / (side @ weights) for side in sides)
-    shift = 0.0 if data.depth_is_known else common_shift(ratio, error)
-    linear = after - before
-    if not (data.depth_is_known and is_own_scale):
-        linear -= common_shift(linear, error)
+    weights, error = 1 / (response.counting + constants.DISPERSION), np.sqrt(effects.expected)
+    low, high = sides @ (normalised * weights) / (sides @ weights)
+    before, after = sides @ (response.values * weights) / (sides @ weights)
+    linear = after - before - common_shift(after - before - effects.effect, error)
+    ratio = high - low
+    if data.scale != "log":
+        prior = data.scaling.mean() / sides.sum() if data.scale == "counts" else data.pseudocount
+        ratio = np.log((high + prior) / (low + prior))
+    shift = 0.0 if data.depth_is_known else common_shift(ratio - linear, error)
     stretch = np.hypot(ratio - shift, error) / np.hypot(linear, error)
     if data.scale == "log":
         return stretch, {}
     means = {"mean_reference": low * np.exp(shift / 2), "mean_test": high * np.exp(-shift / 2)}
-    return stretch / unit, means
+    return stretch / np.log(2), means
 
 
 def pool_fits(fits: dict[Any, Sequence[ContrastFit]]) -> dict[Any, list[Statistics]]:
@@ -163,7 +167,8 @@ def _statistics(
     return CalibratedStatistics(
         spread(evidence.effect * fit.to_log2),
         spread(z),
-        columns=fit.columns,
+        columns={name: spread(values) for name, values in fit.columns.items()},
+        residuals=fit.residuals,
         untested={STATUSES[TOO_RARE]: ~fit.tested},
         standard_error=spread(evidence.error * fit.to_log2),
         df=spread(evidence.df),

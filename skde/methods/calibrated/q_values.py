@@ -18,5 +18,5 @@ def q_values(false_sign: np.ndarray, pvalues: np.ndarray, shares: np.ndarray) ->
     weighted = pvalues * shares.mean() / shares
     rank = min(constants.LIST_SIZE, len(pvalues)) - 1
     chance = np.partition(benjamini_hochberg(weighted), rank)[rank] / constants.LIST_CREDIT
-    in_a_list = chance + (1 - chance) * posterior_fdr(false_sign)
+    in_a_list = np.minimum(np.hypot(chance, posterior_fdr(false_sign)), 1)
     return np.minimum(in_a_list, weighted * len(pvalues))

@@ -7,7 +7,7 @@ import numpy as np
 from skde.data.design import Design
 from skde.methods.calibrated import constants
 from skde.methods.calibrated.response import Response, level_basis, most_expressed, spread_over
-from skde.stats.factors import MAX_FACTORS, chance_imbalance, residual_factors
+from skde.stats.factors import chance_imbalance, residual_factors
 from skde.stats.linear import LinearModel
 from skde.stats.normalization import common_shift
 
@@ -35,12 +35,14 @@ class Effects:
     residuals: np.ndarray
 
 
-def fit_effects(response: Response, design: Design, n_factors: int, centre: bool) -> list[Effects]:
+def fit_effects(
+    response: Response, design: Design, n_factors: int | str, centre: bool
+) -> list[Effects]:
     """Fit each contrast. With ``centre``, the effect that most genes share is taken for depth."""
     values, counting, level = response
     model = LinearModel(design.matrix, [contrast.weights for contrast in design.contrasts])
     typical, own = _dispersions(response, model)
-    weights = 1 / (counting + own)
+    weights = 1 / (counting + own)  # equation 3
     fit = model.fit(values, weights)
     residuals = (values - fit.fitted) * np.sqrt(weights)
     precision = (1 / (counting + typical)).mean(axis=0)
@@ -51,27 +53,34 @@ def fit_effects(response: Response, design: Design, n_factors: int, centre: bool
 
     probes = most_expressed(level)
     scaled = residuals[:, probes] * (np.sqrt(share) / sd)[probes]
-    factors = residual_factors(scaled, min(fit.df, max(MAX_FACTORS, n_factors)))
+    factors, n_fitted = residual_factors(scaled, fit.df, n_factors)
     projections = factors.T @ residuals
     loadings = projections * (share / sd)
-    n_factors = min(n_factors, len(projections))
-    squares = np.maximum(squares - (projections[:n_factors] ** 2).sum(axis=0), 1e-10 * sd**2)
-    df = fit.df - n_factors
+    squares = np.maximum(squares - (projections[:n_fitted] ** 2).sum(axis=0), 1e-10 * sd**2)
+    df = fit.df - n_fitted
 
     found, plain = [], model.fit(values[:, :1])
     for estimate, unweighted in zip(fit.estimates, plain.estimates, strict=True):
         effect, error, unit = estimate.effect, estimate.error * sd, unweighted.error[0] ** 2
         shift = common_shift(effect, error) if centre else 0.0
         slopes = chance_imbalance((effect - shift) / error, loadings, fit.df)
-        slopes[n_factors:] *= constants.CHANCE_SHARE
+        slopes[n_fitted:] *= constants.CHANCE_SHARE
         effect = effect - slopes @ loadings * error  # equation 4
         if centre:
             effect -= common_shift(effect, error)
-        widening = 1 + share**2 * (slopes[:n_factors] ** 2).sum()
+        widening = 1 + share**2 * (slopes[:n_fitted] ** 2).sum()
         variance = estimate.error**2 * widening * squares / df  # equation 5
         parts = effect, variance, unit / precision, unit * noise, level, df, unit
         found.append(Effects(*parts, probes, scaled.astype(np.float32)))
     return found
+
+
+def standardised_residuals(response: Response, design: Design) -> np.ndarray:
+    """Return the weighted residuals of all genes, each over its standard deviation."""
+    model = LinearModel(design.matrix)
+    weights = 1 / (response.counting + _dispersions(response, model)[1])
+    fit = model.fit(response.values, weights)
+    return (response.values - fit.fitted) * np.sqrt(weights / np.maximum(fit.variance, 1e-20))
 
 
 def _dispersions(response: Response, model: LinearModel) -> tuple[np.ndarray, np.ndarray]:

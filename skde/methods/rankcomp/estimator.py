@@ -125,6 +125,11 @@ class RankCompV3(DifferentialExpression[_Fit]):
         return f"RankCompV3(inference={self.inference!r})"
 
     def _test(self, data: Profiles, design: Design) -> _Fit:
+        if data.depth_is_known:
+            raise ValueError(
+                "RankCompV3 sees only how genes are ordered, so library_size_key and control_genes "
+                "cannot set its depth. Use CalibratedTest, MRFDifferentialExpression or Limma."
+            )
         sides = (side for c in design.contrasts for side in (c.reference, c.test))
         work = float(sum(design.group_sizes[side].sum() for side in sides)) * len(data.genes) ** 2
         fix = "Aggregate the cells into samples, or filter the genes."
@@ -184,7 +189,7 @@ class RankCompV3(DifferentialExpression[_Fit]):
             contrast, fit = pair
             if not compares_levels(contrast):  # a slope has no two groups
                 return fit
-            tables = self._tables(ranks, design, contrast).against(reference)
+            tables = self._tables(ranks, design, contrast).against(reference)[fit.tested]
             steps = score_steps(fit.effects.level, int(reference.sum()))
             return fit._replace(
                 columns=fit.columns | _table_columns(tables), added_variance=steps**2
