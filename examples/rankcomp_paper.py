@@ -2,7 +2,7 @@
 
 Only the Islam data are the paper's own; other public studies stand in for the rest.
 
-    python examples/rankcomp_paper.py ../shared/data --out docs/images
+    python examples/rankcomp_paper.py data --out docs/images
 """
 
 from functools import partial

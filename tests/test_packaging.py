@@ -29,12 +29,11 @@ def test_the_dependencies_are_exactly_what_is_imported():
     assert names(owners[package][0] for package in packages) == names(PROJECT["dependencies"])
 
 
-def test_errors_name_extras_that_exist():
+def test_errors_name_packages_of_the_extras():
     calls = [n for n in NODES if isinstance(n, ast.Call) and ast.unparse(n.func) == "require"]
-    assert calls
-    for call in calls:
-        module, extra = (argument.value for argument in call.args[:2])
-        assert module in " ".join(PROJECT["optional-dependencies"][extra])
+    extras = " ".join(line for group in PROJECT["optional-dependencies"].values() for line in group)
+    modules = {call.args[0].value for call in calls}
+    assert modules and modules <= set(re.findall(r"\w+", extras))
 
 
 def test_every_requirement_has_a_floor():

@@ -6,6 +6,7 @@ import click
 from anndata import AnnData
 
 from skde.cli.messages import show_table, step
+from skde.cli.settings import literal
 from skde.cli.spelling import find_column, label_keys, respell, standardize
 from skde.data.labels import Labels, keys_of, resolve_labels
 from skde.io import read_counts
@@ -30,6 +31,8 @@ def open_study(given: dict[str, Any], backed: bool) -> tuple[AnnData, dict[str, 
     design = given["design"] and respell(given["design"], adata.obs.columns)
     if key := given["gene_key"]:
         shared["gene_key"] = find_column(key, adata.var.columns) or key
+    if given["n_factors"] is not None:
+        shared["n_factors"] = literal(given["n_factors"].lower())
     return adata, shared | {"design": design, "missing": given["missing"]}
 
 

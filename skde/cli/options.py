@@ -87,6 +87,11 @@ study = _together(
     click.option(
         "--design", metavar="FORMULA", help='Pairing and covariates: "~ donor + condition".'
     ),
+    click.option(
+        "--n-factors",
+        metavar="N|auto",
+        help="Hidden factors to adjust for.  [default: auto for mrf, rankcompv3 and calibrated]",
+    ),
     click.option("--layer", metavar="NAME", help="The AnnData layer, or raw.  [default: X]"),
     click.option(
         "--gene-key", metavar="COL", help="The column of gene names to show and to match networks."

@@ -10,6 +10,7 @@ from skde.data.genes import match_names
 from skde.data.labels import Labels
 from skde.matrix.container import Matrix
 from skde.matrix.values import COUNTS
+from skde.stats.normalization import tmm_factors
 from skde.validation.choices import listing, unknown
 
 
@@ -52,3 +53,39 @@ def with_depth(
     if absent and (len(absent) == len(names) or len(names) < 20):
         raise unknown("control gene", absent[0], matrix.genes)
     return replace(matrix, controls=np.unique(positions[positions >= 0]))
+
+
+def given_depths(
+    matrix: Matrix, rows: np.ndarray, totals: np.ndarray, most_empty: float
+) -> np.ndarray:
+    """Return the library sizes or the control genes' sums, no smaller than ``totals`` are."""
+    if matrix.library_sizes is not None:
+        sizes = matrix.library_sizes[rows]
+    else:
+        controls = matrix.values[rows][:, matrix.controls]
+        sizes = np.asarray(controls.astype(float).sum(axis=1)).ravel()
+        if (empty := sizes == 0).mean() > most_empty:
+            raise ValueError(
+                f"The control genes are all zero in {empty.sum()} of a cell type's "
+                f"{len(sizes)} rows, whose depth is then unknown. Name more control_genes, or "
+                "use library_size_key."
+            )
+        sizes[empty] = sizes[~empty].min() / 2
+    return sizes * max(totals.mean() / sizes.mean(), 1)
+
+
+def given_sample_depths(matrix: Matrix, rows: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """Apply TMM among the control genes, or one abundant control would stand for them all."""
+    depths = given_depths(matrix, rows, totals, most_empty=0)
+    if matrix.controls is None:
+        return depths
+    controls = matrix.values[rows][:, matrix.controls]
+    return depths * tmm_factors(controls, controls.sum(axis=1))
+
+
+def on_controls(logs: np.ndarray, matrix: Matrix, rows: np.ndarray) -> np.ndarray:
+    """Shift each row of log values so that any control genes have the same mean in all."""
+    if matrix.controls is None:
+        return logs
+    level = matrix.values[rows][:, matrix.controls].mean(axis=1, keepdims=True)
+    return logs - (level - level.mean())

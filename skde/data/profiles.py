@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 
+from skde.data.depth import given_depths
 from skde.data.design import Contrast, Design
 from skde.data.sides import compares_levels
 from skde.matrix.container import Matrix
@@ -160,20 +161,7 @@ class Profiles(ABC):
         """Apply the gene filter."""
 
     def _known_depths(self, totals: np.ndarray, most_empty: float) -> np.ndarray:
-        """Return the library sizes or the control genes' sums, no smaller than ``totals`` are."""
-        if self.matrix.library_sizes is not None:
-            sizes = self.matrix.library_sizes[self.rows]
-        else:
-            controls = self.source[self.rows][:, self.matrix.controls]
-            sizes = np.asarray(controls.astype(float).sum(axis=1)).ravel()
-            if (empty := sizes == 0).mean() > most_empty:
-                raise ValueError(
-                    f"The control genes are all zero in {empty.sum()} of a cell type's "
-                    f"{len(sizes)} rows, whose depth is then unknown. Name more control_genes, or "
-                    "use library_size_key."
-                )
-            sizes[empty] = sizes[~empty].min() / 2
-        return sizes * max(totals.mean() / sizes.mean(), 1)
+        return given_depths(self.matrix, self.rows, totals, most_empty)
 
     def _mean_of(self, groups: np.ndarray) -> np.ndarray:
         sizes, means = self.design.group_sizes, self.group_means

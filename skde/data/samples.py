@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
+from skde.data.depth import given_sample_depths, on_controls
 from skde.data.design import Contrast
 from skde.data.profiles import STATUSES, TOO_RARE, Profiles
 from skde.data.sides import is_against_rest
@@ -24,11 +25,8 @@ class Samples(Profiles):
 
     @cached_property
     def values(self) -> np.ndarray:
-        values, controls = super().values, self.matrix.controls
-        if self.scale != "log" or controls is None:
-            return values
-        level = self.source[self.rows][:, controls].mean(axis=1, keepdims=True)
-        return values - (level - level.mean())
+        values = super().values
+        return on_controls(values, self.matrix, self.rows) if self.scale == "log" else values
 
     @property
     def estimates_depth(self) -> bool:
@@ -44,11 +42,7 @@ class Samples(Profiles):
     def depths(self) -> np.ndarray:
         if self.matrix.library_sizes is None and self.matrix.controls is None:
             return self.library_sizes * tmm_factors(self.values, self.library_sizes)
-        depths = self._known_depths(self.library_sizes, most_empty=0)
-        if self.matrix.controls is not None:  # or one abundant control would stand for them all
-            controls = self.source[self.rows][:, self.matrix.controls]
-            depths *= tmm_factors(controls, controls.sum(axis=1))
-        return depths
+        return given_sample_depths(self.matrix, self.rows, self.library_sizes)
 
     @cached_property
     def scaling(self) -> np.ndarray:

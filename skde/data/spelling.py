@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -41,7 +43,7 @@ def is_amount_name(column: Any) -> bool:
 def as_levels(column: pd.Series, strict: bool = True) -> pd.Series:
     """Return categories in which ``"a "`` is ``"a"``, ``"1"`` is ``1.0``, and blanks are missing.
 
-    If ``strict``, refuse labels that differ only in letter case.
+    If ``strict``, refuse labels that look alike.
     """
     column = column.astype("category")
     levels = column.cat.categories
@@ -61,14 +63,23 @@ def as_levels(column: pd.Series, strict: bool = True) -> pd.Series:
         names = [spelled[key] for key in order]
         codes = np.append(pd.Index(order).get_indexer(keys), -1)[column.cat.codes]
         column = pd.Series(pd.Categorical.from_codes(codes, names), column.index, name=column.name)
-    if strict and len({key.casefold() for key in spelled}) < len(spelled):
+    if strict and look_alikes(spelled):
         used = column.cat.remove_unused_categories().cat.categories.astype(str)
-        if len(alike := used[used.str.casefold().duplicated(keep=False)]):
-            raise ValueError(
-                f"The column {column.name!r} has labels that differ only in letter case: "
-                f"{listing(alike)}. Spell them alike if they are the same, or rename one."
-            )
+        if alike := look_alikes(used):
+            raise ValueError(f"The column {column.name!r} {alike}")
     return column
+
+
+def look_alikes(labels: Iterable[str]) -> str:
+    """Say which labels are probably one, spelled in two ways; empty if none are."""
+    groups = defaultdict(list)
+    for label in labels:
+        groups[unicodedata.normalize("NFKC", label).casefold().rstrip(".")].append(label)
+    alike = [label for group in groups.values() if len(group) > 1 for label in group]
+    return bool(alike) * (
+        f"has labels that differ only in letter case, character width or a final period: "
+        f"{listing(alike)}. Spell them alike if they are the same, or rename one."
+    )
 
 
 def _text(label: Any) -> str:

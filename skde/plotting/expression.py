@@ -8,9 +8,10 @@ import pandas as pd
 from sklearn.base import clone
 
 from skde.data.aggregate import aggregate, drop_empty
+from skde.data.depth import given_sample_depths, on_controls, with_depth
 from skde.data.labels import Labels, is_pseudobulk, keys_of, resolve_labels
 from skde.introspection import label_reader, tests_cells
-from skde.matrix.container import is_anndata, read_matrix
+from skde.matrix.container import Matrix, is_anndata, read_matrix
 from skde.matrix.values import COUNTS
 from skde.pipeline import final_method
 from skde.plotting.selection import choose
@@ -24,10 +25,17 @@ _TMM_GENES = 2_000  # the most abundant genes settle the factors well enough for
 class Expression:
     """Samples by genes, with their labels."""
 
-    values: np.ndarray
-    genes: pd.Index
+    matrix: Matrix
     labels: Labels
     scale: str
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.matrix.values
+
+    @property
+    def genes(self) -> pd.Index:
+        return self.matrix.genes
 
     @property
     def unit(self) -> str:
@@ -43,10 +51,13 @@ class Expression:
         """Normalise the samples of one cell type together, and take logarithms."""
         values = self.values[rows]
         if self.scale == "log":
-            return values[:, genes]
+            return on_controls(values[:, genes], self.matrix, rows)
         totals = values.sum(axis=1)
-        abundant = np.argsort(-values.sum(axis=0), kind="stable")[:_TMM_GENES]
-        depths = totals * tmm_factors(values[:, abundant], totals)
+        if self.matrix.library_sizes is None and self.matrix.controls is None:
+            abundant = np.argsort(-values.sum(axis=0), kind="stable")[:_TMM_GENES]
+            depths = totals * tmm_factors(values[:, abundant], totals)
+        else:
+            depths = given_sample_depths(self.matrix, rows, totals)
         if self.scale in COUNTS:
             return log_cpm(values[:, genes], depths, prior_count=2)
         return np.log2(1 + values[:, genes] * (depths.mean() / depths)[:, None])
@@ -71,7 +82,13 @@ def read_expression(data: Any, method: Any = None) -> Expression:
     if not isinstance(reader, PseudoBulk) and tests_cells(reader):
         labels.require_samples("This plot shows samples, not single cells.")
         labels, min_cells = replace(labels, cell_type_missing=False), 0
-    values, labels = aggregate(matrix, labels, reader.input_scale, min_cells)
-    if reader.input_scale != "log":
+    test, scale = final_method(method), reader.input_scale
+    size_key = getattr(test, "library_size_key", None) or reader.library_size_key
+    size_key = size_key or getattr(data, "attrs", {}).get("library_size_key")
+    values, labels = aggregate(matrix, labels, scale, min_cells, size_key)
+    if scale != "log":
         labels = drop_empty(values, labels)
-    return Expression(values[labels.rows], matrix.genes, labels, reader.input_scale)
+    matrix = replace(matrix, values=values[labels.rows])
+    labels = replace(labels, rows=np.arange(len(labels.rows)))
+    controls = getattr(test, "control_genes", None)
+    return Expression(with_depth(matrix, labels, scale, size_key, controls), labels, scale)

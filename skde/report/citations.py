@@ -6,8 +6,10 @@ from typing import Any
 from skde.data.panels import PANEL_GENES
 from skde.introspection import label_reader, tests_cells
 from skde.matrix.values import COUNTS
+from skde.methods.calibrated.constants import MIN_COUNTS
 from skde.pipeline import final_method, steps
 from skde.results import as_table
+from skde.stats.factors import DF_PER_FACTOR
 from skde.validation.choices import listing
 
 REFERENCES = {
@@ -21,6 +23,9 @@ REFERENCES = {
     "Finak et al. 2015": "MAST: a flexible statistical framework for assessing transcriptional "
     "changes and characterizing heterogeneity in single-cell RNA sequencing data. Genome Biol "
     "16:278. doi:10.1186/s13059-015-0844-5",
+    "Gagnon-Bartsch et al. 2013": "Removing unwanted variation from high dimensional data with "
+    "negative controls. Technical Report 820, Department of Statistics, University of California, "
+    "Berkeley.",
     "Hoffman and Roussos 2021": "Dream: powerful differential expression analysis for repeated "
     "measures designs. Bioinformatics 37:192-201. doi:10.1093/bioinformatics/btaa687",
     "Law et al. 2014": "voom: precision weights unlock linear model analysis tools for RNA-seq "
@@ -63,8 +68,8 @@ _TESTS = {
     "(Law et al. 2014)",
     "EdgeR ql": "the quasi-likelihood F-test of edgeR (Robinson et al. 2010; Chen et al. 2016)",
     "EdgeR lrt": "the likelihood ratio test of edgeR (Robinson et al. 2010; McCarthy et al. 2012)",
-    "CalibratedTest": "a moderated t-test in the manner of limma (Smyth 2004), on log "
-    "expression centred on the genes that did not change",
+    "CalibratedTest": "skde's calibrated test, a weighted t-test whose variances are moderated in "
+    "the manner of limma (Smyth 2004)",
     "DESeq2": "the Wald test of DESeq2 (Love et al. 2014)",
     "Dream": "the precision-weighted mixed model of dream (Hoffman and Roussos 2021)",
     "TTest": "the t-test for unequal variances (Welch 1947)",
@@ -76,15 +81,15 @@ _TESTS = {
     "orderings of gene pairs by an ordinal paired-comparison statistic (McCullagh 1977)",
     "RankCompV3 calibrated": "skde's calibrated form of RankCompV3 (Yan et al. 2024), which "
     "ranks each gene against an iterated set of reference genes and, unlike the original, tests "
-    "those scores with a moderated linear model (Smyth 2004)",
+    "those scores with a weighted, moderated t-test (Smyth 2004)",
 }
-_USES_TMM = ("CalibratedTest", "Limma", "EdgeR", "Dream", "TTest", "Wilcoxon")
+_USES_TMM = ("Limma", "EdgeR", "Dream", "TTest", "Wilcoxon")
 _FIELDS = {
     "published": "the Markov random field model as published (Li et al. 2021), on local false "
     "discovery rates (Efron 2004)",
     "calibrated": "skde's calibrated form of the Markov random field model (Li et al. 2021), in "
-    "which, unlike the original, a neighbour supports only its own direction of change, and noise "
-    "that neighbours share is discounted",
+    "which, unlike the original, each change has a size and a direction, and noise that cell types "
+    "share is discounted",
 }
 
 
@@ -109,6 +114,7 @@ def methods_text(results: Any, *, enrichment: bool = False) -> tuple[str, list[s
         raise ValueError("A table does not say how it was made. Pass the fitted method.")
     is_field = hasattr(method, "trace_")
     sentences = [f"Differential expression was analysed with skde {version('skde')}."]
+    rule = "the Benjamini-Hochberg procedure (Benjamini and Hochberg 1995)"
     if is_field and method.evidence == "precomputed":
         sentences.append("Each gene's test statistic was computed beforehand, by other means.")
     else:
@@ -117,11 +123,13 @@ def methods_text(results: Any, *, enrichment: bool = False) -> tuple[str, list[s
             *_preparation(results, method),
             *_depth(results, test),
             *_testing(method, test),
+            *_hidden_factors(test),
         ]
+        if _is_calibrated(test):
+            rule = "q-values from a mixture of effect sizes fitted to each cell type"
     if hasattr(results, "best_params_"):
         sentences.append(f"A search on the same data chose {', '.join(results.best_params_)}.")
     scope = "over the whole study" if method.fdr_scope == "study" else "within each comparison"
-    rule = "the Benjamini-Hochberg procedure (Benjamini and Hochberg 1995)"
     if is_field and fitted_field(method):
         sentences += [*_recentring(method), _field(method)]
         rule = "the model's q-values"
@@ -176,6 +184,8 @@ def _depth(results: Any, test: Any) -> list[str]:
         source = f"the library sizes in {key!r}"
     elif method.control_genes is not None:
         source = "the control genes"
+    elif name == "CalibratedTest":
+        source = "centring on the change that most genes share"
     elif by_cell and is_counts:
         source = "each cell's total count"
     elif name == "DESeq2":
@@ -193,6 +203,29 @@ def _depth(results: Any, test: Any) -> list[str]:
     return sentences
 
 
+def _is_calibrated(test: Any) -> bool:
+    """Tell whether ``test`` is the calibrated test, on values or on orderings."""
+    return type(test).__name__ == "CalibratedTest" or getattr(test, "inference", "") == "calibrated"
+
+
+def _hidden_factors(test: Any) -> list[str]:
+    n_factors = "auto" if test.n_factors is None and _is_calibrated(test) else test.n_factors
+    sentences = []
+    if n_factors:
+        auto = f"one for every {DF_PER_FACTOR} residual degrees of freedom"
+        sentences.append(
+            f"Hidden factors ({auto if n_factors == 'auto' else f'up to {n_factors}'}) were "
+            "estimated from each cell type's residuals and adjusted for, in the manner of RUV-4 "
+            "(Gagnon-Bartsch et al. 2013)."
+        )
+    if _is_calibrated(test):
+        sentences.append(
+            "Effects were corrected for the groups' chance imbalance along the residuals' "
+            "principal components."
+        )
+    return sentences
+
+
 def _has_random_term(method: Any) -> bool:
     return "donor_variance" in method.results_
 
@@ -201,6 +234,8 @@ def _testing(method: Any, test: Any) -> list[str]:
     name, counts, sentences = type(test).__name__, method.input_scale in COUNTS, []
     if method.filter_genes:
         rule = " (Chen et al. 2016)" if counts and not tests_cells(method) else ""
+        if rule and _is_calibrated(test):
+            rule = f": those with under {MIN_COUNTS} counts in all, or found in only one sample"
         sentences.append(f"Genes too rare to test in a cell type were left out{rule}.")
     design = getattr(method, "design_", method.design)
     design = f", under the design {design}" if design else ""
@@ -228,16 +263,11 @@ def _testing(method: Any, test: Any) -> list[str]:
 
 def _recentring(mrf: Any) -> list[str]:
     """Say how the calibrated MRF changed the z-scores of a test that is not its own."""
-    if mrf.inference != "calibrated":
+    is_own = mrf.evidence != "precomputed" and _is_calibrated(mrf.evidence_method())
+    depth_is_known = mrf.library_size_key is not None or mrf.control_genes is not None
+    if mrf.inference != "calibrated" or is_own or depth_is_known:
         return []
-    if mrf.evidence == "precomputed" or mrf.unit == "cell":
-        return ["The z-scores were rescaled to an empirical null (Efron 2004)."]
-    if type(mrf.evidence_method()).__name__ == "CalibratedTest" or _has_random_term(mrf):
-        return []
-    return [
-        "Its z-scores were recentred on the genes that did not change and, rank for rank, capped "
-        "at those of a moderated t-test (Smyth 2004)."
-    ]
+    return ["That test's effects were recentred on the change that most genes share."]
 
 
 def _field(mrf: Any) -> str:

@@ -82,7 +82,7 @@ def common_shift(effects: np.ndarray, errors: np.ndarray) -> float:
     def closeness(centres: np.ndarray) -> np.ndarray:
         return np.exp(-0.5 * ((effects - centres) / (1.5 * errors)) ** 2)
 
-    starts = np.sort(effects)[:: max(len(effects) // 12, 1)]
+    starts = np.quantile(effects, np.linspace(0, 1, 13))  # the same for either sign
     centre = starts[closeness(starts[:, None]).sum(axis=1).argmax()]
     for _ in range(8):
         weights = closeness(centre) / errors**2

@@ -203,3 +203,11 @@ def test_symbols_in_a_column_match_networks_and_gene_sets(skde_, cells, option):
     skde_(f"{line} {option}")
     assert_matches(expected)
     assert results()["gene"].tolist() == expected.results_["gene"].tolist()
+
+
+@pytest.mark.parametrize(("text", "value"), [("1", 1), ("Auto", "auto")])
+def test_hidden_factors(skde_, cells, text, value):
+    skde_(f"{LIMMA} --n-factors {text}")
+    assert_matches(skde.Limma(n_factors=value).fit(cells))
+    assert record()["parameters"]["n_factors"] == value
+    assert "n_factors" in skde_(f"{LIMMA} --n-factors many", fails=True)

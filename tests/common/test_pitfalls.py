@@ -151,7 +151,7 @@ def test_genes_that_are_zero_in_one_group_zero_everywhere_or_constant(name, adat
     assert set(of_gene(table, "g22")["status"]) == {"constant"}
     tested = table.query("status == 'ok' and cell_type == 'B'")
     assert len(tested) > 0.9 * adata.n_vars
-    if not name.startswith("mrf"):  # whose padj is a q-value
+    if not name.startswith("mrf") and name not in ("rankcomp", "calibrated"):  # q-values
         np.testing.assert_allclose(tested["padj"], false_discovery_control(tested["pvalue"]))
 
 

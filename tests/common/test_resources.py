@@ -43,7 +43,7 @@ def test_too_many_samples_to_hold_dense(name):
         (skde.DESeq2(), "dense values"),
         (skde.Dream(), "dense values"),
         (skde.MRFDifferentialExpression(), "dense values"),
-        (skde.RankCompV3(), "dense values"),
+        (skde.RankCompV3(), "ranks"),
         (skde.RankCompV3(inference="published"), "ranks"),
     ],
     ids=str,

@@ -6,6 +6,8 @@ from matplotlib.figure import Figure
 
 import skde
 from skde import plotting
+from skde.plotting.expression import read_expression
+from tests.common.test_depth import panel
 from tests.studies import make_cells
 
 
@@ -89,3 +91,19 @@ def test_unfit_data_is_refused(ax):
     cells.X = cells.X.log1p()
     with pytest.raises(ValueError, match="does not hold raw counts"):
         plotting.sample_pca(cells, ax=ax)
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        skde.Limma(library_size_key="total"),
+        skde.Limma(control_genes=["g9", "g10", "g11"]),
+        skde.Pipeline([skde.PseudoBulk(library_size_key="total"), skde.Limma()]),
+    ],
+)
+def test_unchanged_genes_stay_level_at_the_depth_that_the_method_was_given(method):
+    expression = read_expression(panel(12, 9, depth=0.6), method)
+    logs = expression.log_values(np.arange(12))
+    is_stim = (expression.labels.conditions == "stim").to_numpy()
+    changes = logs[is_stim].mean(axis=0) - logs[~is_stim].mean(axis=0)
+    assert changes[:9].min() > 1 and abs(changes[9:]).max() < 0.3

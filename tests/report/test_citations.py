@@ -114,3 +114,20 @@ def test_depth_and_joint_tests(method, said, unsaid):
     cells.obs["total"] = cells.X.sum(axis=1).A1
     text, _ = methods_text(method.fit(cells))
     assert said in text and unsaid not in text
+
+
+@pytest.mark.parametrize(
+    ("method", "said", "unsaid"),
+    [
+        (skde.CalibratedTest(), ["q-values", "8 counts", "for every 8"], [BH, "TMM", "Chen"]),
+        (skde.RankCompV3(), ["q-values", "8 counts", "Hidden factors"], [BH, "Chen"]),
+        (skde.RankCompV3(inference="published"), [BH, "Chen"], ["q-values", "Hidden"]),
+        (skde.MRFDifferentialExpression(), ["8 counts", "Hidden factors"], [BH, "TMM"]),
+        (skde.MRFDifferentialExpression(n_factors=0), ["chance imbalance"], ["Hidden"]),
+        (skde.Limma(n_factors=2), ["Hidden factors (up to 2)", BH], ["imbalance"]),
+        (skde.Limma(), [BH], ["Hidden"]),
+    ],
+)
+def test_filter_hidden_factors_and_adjustment(method, said, unsaid):
+    text, _ = methods_text(method.fit(make_cells()))
+    assert [phrase for phrase in said + unsaid if phrase in text] == said

@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
-from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 
+from skde.data.spelling import BLANKS, look_alikes
 from skde.io.counts.r import SUFFIXES, read_r_frame
 from skde.io.parsing.names import FOLDED_LABELS, clean, cleaned, fold
 from skde.io.parsing.numbers import MISSING, decimal_mark, is_number, to_numbers
@@ -144,16 +144,14 @@ class Metadata:
         return pd.DataFrame(columns)
 
     def _column(self, name: str, cells: pd.Series) -> np.ndarray | pd.Categorical:
-        levels = [level for level in cells.unique() if level not in MISSING]
+        levels = [level for level in cells.unique() if level not in BLANKS]
         if not _is_label(name) and not any(map(_LEADING_ZERO.match, levels)):
-            values = self._numbers(name, cells, levels)
+            values = self._numbers(name, cells, [level for level in levels if level not in MISSING])
             if values is not None:
                 whole = (values == values.round()).all() and np.abs(values).max() < 2**53
                 return values.astype(np.int64) if whole else values
-        keys = pd.Index([normalize("NFKC", level).casefold().rstrip(".") for level in levels])
-        if keys.has_duplicates:
-            alike = listing(np.array(levels)[keys.duplicated(keep=False)])
-            problem = f"{name!r} has labels that look alike: {alike}. Spell them alike, or apart."
+        if alike := look_alikes(levels):
+            problem = f"{name!r} {alike}"
             if fold(name) in FOLDED_LABELS - {"batch"}:
                 raise FileError(self.source, problem)
             warn(self.source, problem)

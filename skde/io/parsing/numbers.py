@@ -7,10 +7,11 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+from skde.data.spelling import BLANKS
 from skde.io.parsing.source import FileError, FilePath
 from skde.validation.choices import unknown
 
-MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "NULL", "null"})
+MISSING = BLANKS | {"NULL", "null"}  # among numbers; among labels, these name a genotype
 _OTHER = {".": ",", ",": "."}
 _NUMBER = {
     mark: re.compile(

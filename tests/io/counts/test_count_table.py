@@ -7,6 +7,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
+import skde
 from skde.io import read_counts
 
 COUNTS = "gene,01,02,S3\nACTB,1200,3,4\nNA,10,0,7\nCD4,0,2,1\nIDS,5,6,8\n"
@@ -251,5 +252,17 @@ def test_a_mistyped_sample_is_not_just_dropped(write, name, typed):
 @pytest.mark.parametrize("twin", ["CTRL", "ctrl.", "\uff43trl"])
 def test_a_condition_spelled_in_two_ways_is_refused(write, twin):
     labels = write("m.csv", f"sample,condition\na,ctrl\nb,{twin}\nc,stim\n")
-    with pytest.raises(ValueError, match="look alike"):
+    with pytest.raises(ValueError, match="differ only in"):
         read_counts(write("c.csv", "gene,a,b,c\nA,1,2,3\nB,4,5,6\n"), metadata=labels)
+    with pytest.raises(ValueError, match="differ only in"):
+        skde.Limma().fit(np.ones((3, 2)), ["ctrl", twin, "stim"])
+
+
+@pytest.mark.parametrize("null", ["null", "NULL"])
+def test_null_is_a_label_among_labels_and_missing_among_numbers(write, null):
+    rows = f"sample,condition,allele,age\na,wt,wt,3\nb,{null},{null},{null}\nc,NA,het,4\n"
+    counts = write("c.csv", "gene,a,b,c\nA,1,2,3\nB,4,5,6\n")
+    obs = read_counts(counts, metadata=write("m.csv", rows)).obs
+    assert obs["condition"].dropna().tolist() == ["wt", null]
+    assert obs["allele"].tolist() == ["wt", null, "het"]
+    assert obs["age"].fillna(-1).tolist() == [3, -1, 4]

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
-
 from skde.methods.calibrated.moderation import moderate
-from skde.methods.calibrated.pooling import Evidence, null_z
 from skde.methods.calibrated.replicates import ReplicateModel, Weighting
 from skde.methods.calibrated.strata import Strata, common_shift
+
+from skde.methods.calibrated.pooling import Evidence, null_z
 
 CONTRAST = np.array([[0.0, 1.0]])
 

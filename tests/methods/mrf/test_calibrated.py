@@ -4,11 +4,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
-
-from skde import Limma, MRFDifferentialExpression
 from skde.methods.mrf.alternative import SHIFTS, Alternative
 from skde.methods.mrf.guard import SCORES, Tally, expected_false
 from skde.methods.mrf.prior import Prior
+
+from skde import Limma, MRFDifferentialExpression
 from skde.metrics import evaluate
 from skde.simulation import make_cohort
 
