@@ -126,9 +126,7 @@ def fit_mixture(
 def _effect_sizes(evidence: Evidence, tested: np.ndarray) -> np.ndarray:
     """Return a geometric grid, from what the best measured genes can show to the largest effect."""
     smallest = constants.SMALLEST_EFFECT * np.quantile(evidence.error[tested], 0.05)
-    largest = np.clip(
-        abs(evidence.effect[tested]).max(), 10 * smallest, 300 * smallest
-    )
+    largest = np.clip(abs(evidence.effect[tested]).max(), 10 * smallest, 300 * smallest)
     return np.geomspace(smallest, largest, _SIZES)
 
 

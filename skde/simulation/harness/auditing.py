@@ -11,7 +11,7 @@ from skde.simulation.generators.effects import Effects
 from skde.simulation.harness.comparison import summarize
 from skde.simulation.harness.estimators import named_methods
 from skde.simulation.harness.trials import LABELS, Trial, run_trials
-from skde.simulation.spiking.mock import MockExperiment, adapt
+from skde.simulation.spiking.mock import MockExperiment, adapt, by_plan
 
 MIN_SPLITS = 3
 _SCENARIOS = ("null", "shared", "scattered")
@@ -53,7 +53,7 @@ def audit(
     repeats : int
         How often to deal the donors.
     fraction_changed, effect_size
-        The share of expressed genes to spike, and their absolute log2 fold change or its range.
+        The share of genes to spike, however rare, and their absolute log2 fold change or its range.
     gene_network : network, optional
         What the shared effects cluster on, and what methods without a network are given. By
         default they cluster on the first network that a method has.
@@ -82,17 +82,14 @@ def audit(
     clusters = next((network for network in (gene_network, *own) if network is not None), None)
 
     trials = []
-    for plan in dict.fromkeys(a.plan for a in adapted.values()):
-        members = {name: a for name, a in adapted.items() if a.plan == plan}
-        summed = all(a.min_cells is not None for a in members.values())
-        null = replace(MockExperiment.prepare(plan, X, y, summed), gene_network=gene_network)
+    for plan, summed, groups in by_plan(adapted):
+        null = MockExperiment.prepare(plan, X, y, summed)
+        every_gene = replace(null.rows, expressed=null.rows.detected)
+        null = replace(null, rows=every_gene, gene_network=gene_network)
         if not null.permutation.has_splits(MIN_SPLITS):
             raise null.permutation.too_few(f"{MIN_SPLITS} different splits, so 5 donors or 3 pairs")
         sources = null, null.spiked(shared, clusters), null.spiked(replace(shared, sharing=0))
-        # Once cells are summed, a method can no longer apply its own min_cells.
-        floors = {name: (a.min_cells or 0) * summed for name, a in members.items()}
-        for floor in dict.fromkeys(floors.values()):
-            group = {name: members[name].estimator for name in floors if floors[name] == floor}
+        for floor, group in groups.items():
             trials += [
                 Trial(name, replace(source, min_cells=floor), group, plan.signed, plan.contrast)
                 for name, source in zip(_SCENARIOS, sources, strict=True)

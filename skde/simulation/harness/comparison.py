@@ -90,12 +90,12 @@ def compare(
 
 
 def summarize(rows: pd.DataFrame) -> pd.DataFrame:
-    """Average the rows of ``compare`` or ``audit`` over repeats.
+    """Average the rows of ``compare``, ``audit`` or ``replicate`` over repeats.
 
     Parameters
     ----------
     rows : DataFrame
-        What either returns with ``per_repeat=True``.
+        What they return with ``per_repeat=True``.
 
     Returns
     -------
@@ -113,7 +113,7 @@ def summarize(rows: pd.DataFrame) -> pd.DataFrame:
     >>> summarize(rows)[["scenario", "method", "repeats"]].to_numpy().tolist()
     [['cohort', 'Limma', 2]]
     """
-    if missing := [name for name in (*LABELS, "alpha", "fdr", "error") if name not in rows]:
+    if missing := [name for name in (*LABELS, "alpha", "error") if name not in rows]:
         raise ValueError(f"The rows lack {listing(missing)}. Pass per_repeat=True to get them.")
     failed = rows["error"].fillna("") != ""  # a round trip through a file turns "" into NaN
     marked = rows.assign(failed=failed, error=rows["error"].astype(object).where(failed))
@@ -125,7 +125,8 @@ def summarize(rows: pd.DataFrame) -> pd.DataFrame:
     }
     for name in rows.select_dtypes("number").columns.difference([*LABELS, "alpha", "error"], False):
         table |= {name: groups[name].mean(), f"{name}_se": groups[name].sem()}
-    table["fdr_exceeded"] = table["fdr"] - 2 * table["fdr_se"] > table["alpha"]
+    if "fdr" in table:
+        table["fdr_exceeded"] = table["fdr"] - 2 * table["fdr_se"] > table["alpha"]
     table["error"] = groups["error"].first().astype("string").fillna("").astype(str)
     return pd.DataFrame(table).reset_index()
 

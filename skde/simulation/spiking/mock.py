@@ -1,10 +1,12 @@
 """Set up mock experiments on a user's data, as one method would read and test them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from anndata import AnnData
 from sklearn.base import clone
 
 from skde.base import DifferentialExpression
@@ -47,9 +49,15 @@ class Plan(NamedTuple):
     scale: str
     factor: str
     block_keys: tuple[str, ...]
-    raised: tuple[Any, ...]  # the levels that get the effects
+    raised: tuple[Any, ...]  # the levels that get the effects; none for a slope or a coefficient
     contrast: str
     signed: bool
+
+    def read(self, X: Any, y: Any, summed: bool) -> Observed:
+        """Load the rows, or with ``summed`` their pseudobulks."""
+        keys: dict[str, Any] = dict(zip(self._fields[:4], self, strict=False))
+        labels = resolve_labels(X, y, **keys, need_condition=False)
+        return Observed.read(read_matrix(X, self.layer, self.gene_key), labels, self.scale, summed)
 
 
 class Adapted(NamedTuple):
@@ -122,12 +130,9 @@ def _first_contrast(method: Any, labels: Labels, formula: Formula | None) -> tup
     labels = read_covariates(labels, formula, method.contrast, method.missing)
     design = StudyDesign(labels, formula, method.contrast, method.reference)
     spec = design.specs[0]
-    if not isinstance(spec, Levels):
-        raise ValueError(
-            f"Only a comparison of groups can be shuffled, not the contrast {spec.name!r}. "
-            "Name a categorical column, or (column, test, reference)."
-        )
     factors = design.table.select_dtypes("category")
+    if not isinstance(spec, Levels):
+        return labels.condition, tuple(factors), (), spec.name, True
     return (
         spec.factor,
         tuple(name for name in factors if name != spec.factor),
@@ -152,9 +157,12 @@ class MockExperiment:
     @classmethod
     def prepare(cls, plan: Plan, X: Any, y: Any, summed: bool) -> "MockExperiment":
         """Read the data, sum its cells if ``summed``, and take out the real effect."""
-        keys: dict[str, Any] = dict(zip(plan._fields[:4], plan, strict=False))
-        labels = resolve_labels(X, y, **keys, need_condition=False)
-        rows = Observed.read(read_matrix(X, plan.layer, plan.gene_key), labels, plan.scale, summed)
+        if not plan.raised:
+            raise ValueError(
+                f"Only a comparison of groups can be shuffled, not the contrast {plan.contrast!r}. "
+                "Name a categorical column, or (column, test, reference)."
+            )
+        rows = plan.read(X, y, summed)
         blocks = [key for key in plan.block_keys if key in rows.labels.table]
         permutation = RestrictedPermutation(rows.labels, plan.factor, blocks)
         return cls(without_effect(rows, permutation, np.random.default_rng(0)), permutation, plan)
@@ -171,12 +179,31 @@ class MockExperiment:
         if self.effects is not None:
             effects = rows.draw_effects(self.effects, self.network, rng)
             rows = rows.with_effects(effects, mock.isin(self.plan.raised), rng)
-        adata = rows.to_anndata(**{self.plan.factor: mock})
-        if self.min_cells:
-            large = adata.obs[N_CELLS].to_numpy() >= self.min_cells
-            if not large.any():
-                raise ValueError(f"No sample has min_cells={self.min_cells} cells of one type.")
-            adata = adata[large].copy()
+        adata = with_enough_cells(rows.to_anndata(**{self.plan.factor: mock}), self.min_cells)
         truth = truth_table(effects, rows.cell_types, pd.Index(adata.var_names))
         truth.attrs.clear()  # the effects already have the sign of the method's contrast
         return Study(adata, truth, self.gene_network)
+
+
+def with_enough_cells(adata: AnnData, min_cells: int) -> AnnData:
+    """Apply a method's ``min_cells`` to rows that were summed for it."""
+    if not min_cells:
+        return adata
+    large = adata.obs[N_CELLS].to_numpy() >= min_cells
+    if not large.any():
+        raise ValueError(f"No sample has min_cells={min_cells} cells of one type.")
+    return adata[large].copy()
+
+
+def by_plan(adapted: dict[str, Adapted]) -> Iterator[tuple[Plan, bool, dict[int, dict[str, Any]]]]:
+    """Yield each plan, whether its cells can be summed first, and its methods by ``min_cells``.
+
+    Once cells are summed, a method can no longer apply that limit itself.
+    """
+    for plan in dict.fromkeys(a.plan for a in adapted.values()):
+        members = {name: a for name, a in adapted.items() if a.plan == plan}
+        summed = all(a.min_cells is not None for a in members.values())
+        groups: dict[int, dict[str, Any]] = {}
+        for name, a in members.items():
+            groups.setdefault((a.min_cells or 0) * summed, {})[name] = a.estimator
+        yield plan, summed, groups

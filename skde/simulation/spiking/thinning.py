@@ -33,6 +33,7 @@ class Observed:
     scale: str
     log_base: float
     expressed: np.ndarray  # cell types by genes: there is enough to carry an effect
+    detected: np.ndarray  # the same: there is anything at all
 
     @classmethod
     def read(cls, matrix: Matrix, labels: Labels, scale: str, summed: bool = False) -> Self:
@@ -54,7 +55,8 @@ class Observed:
             n_samples = np.bincount(codes, ~labels.table.duplicated(labels.keys))
             enough = np.clip(MIN_PER_SAMPLE * n_samples, MIN_TOTAL, AMPLE_TOTAL)
         expressed = totals >= enough[:, None] if scale in COUNTS else totals != 0
-        return cls(values, matrix.genes, labels, names, codes, scale, matrix.log_base, expressed)
+        genes = expressed, totals != 0
+        return cls(values, matrix.genes, labels, names, codes, scale, matrix.log_base, *genes)
 
     def draw_effects(self, recipe: Effects, network: Any, rng: np.random.Generator) -> np.ndarray:
         """Draw log2 fold changes, cell types by genes, for the genes that are expressed."""
