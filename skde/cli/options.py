@@ -98,7 +98,7 @@ study = _together(
     ),
 )
 networks = _together(
-    click.option("--gene-network", type=FILE, help="For mrf: BioGRID, STRING, an edge list, ..."),
+    click.option("--gene-network", type=FILE, help="For mrf: BioGRID, STRING, edges, a GMT, ..."),
     click.option(
         "--organism", metavar="NAME", help="Keep the gene network's edges of one species."
     ),

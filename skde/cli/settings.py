@@ -10,6 +10,7 @@ import click
 import skde
 from skde.base import DifferentialExpression
 from skde.cli.options import METHODS, NONE, OPTIONS
+from skde.io.parsing.source import suffix
 from skde.validation.choices import listing, unknown
 
 _WORDS = {"none": None, "true": True, "false": False}
@@ -92,7 +93,15 @@ def add_networks(methods: dict[str, Any], given: dict[str, Any]) -> None:
         network = given[name]
         if isinstance(network, Path):
             own = filters if name == "gene_network" else {}
-            network = skde.io.read_network(network, decimal=given["decimal"], **own)
+            network = _read_network(network, given["decimal"], own)
         elif network == NONE:
             network = None
         methods["mrf"].set_params(**{name: network})
+
+
+def _read_network(path: Path, decimal: str | None, filters: dict[str, Any]) -> Any:
+    if suffix(path) != ".gmt":
+        return skde.io.read_network(path, decimal=decimal, **filters)
+    if filters:
+        raise click.ClickException(f"{OPTIONS[next(iter(filters))]} cannot filter gene sets.")
+    return skde.io.read_gene_sets(path)

@@ -1,15 +1,17 @@
 """Turn a network, in any form that users hold one, into a sparse adjacency matrix."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from skde.data.genes import match_names
+from skde.data.genes import match_names, set_members
 from skde.validation.choices import listing, near_matches, unknown
+
+MOST_SET_EDGES = 2_000_000
 
 
 class Network(NamedTuple):
@@ -45,6 +47,8 @@ def match_network(network: Any, names: pd.Index, what: str) -> Network:
             "a column of var), or keep only the edges between the data's names."
         )
     found = np.append(found, -1)  # where a missing name, coded -1, looks itself up
+    if isinstance(network, Mapping):
+        return Network(_within_sets(found[a], b, n), n_matched)
     a, b = found[a], found[b]
     keep = (a >= 0) & (b >= 0) & (weights > 0)
     return Network(adjacency(a[keep], b[keep], n, weights[keep]), n_matched)
@@ -83,8 +87,35 @@ def adjacency(a: np.ndarray, b: np.ndarray, n: int, weights: Any = 1.0) -> sp.cs
     return one_way + one_way.T
 
 
+def _within_sets(members: np.ndarray, sets: np.ndarray, n: int) -> sp.csr_array:
+    """Join the members of each set, which hands each a weight of 1 to split among its partners.
+
+    Where all pairs would be too many, the members sit on a ring in random order, and each is joined
+    to the nearest only. That leaves every pair's expected weight as it was.
+    """
+    table = pd.DataFrame({"member": members, "set": sets})[members >= 0].drop_duplicates()
+    table = table.sample(frac=1, random_state=0).sort_values("set", kind="stable")
+    members, groups = table["member"].to_numpy(np.int32), table.groupby("set")["member"]
+    place, size = groups.cumcount().to_numpy(), groups.transform("size").to_numpy()
+    reach = max(MOST_SET_EDGES // len(members), 1)
+    partners = np.minimum(size - 1, 2 * reach)
+    # Half way round a ring, two members would each draw the same edge.
+    n_edges = partners // 2 + partners % 2 * (2 * place < size)
+    own = np.repeat(np.arange(len(members)), n_edges)
+    steps = np.arange(len(own)) - np.repeat(n_edges.cumsum() - n_edges, n_edges) + 1
+    other = own - place[own] + (place[own] + steps) % size[own]
+    one_way = sp.csr_array((1 / partners[own], (members[own], members[other])), (n, n))
+    both = one_way + one_way.T
+    return both * (both.nnz / (both.sum() or 1))
+
+
 def _edge_list(network: Any, what: str) -> tuple[pd.Index, np.ndarray, np.ndarray, np.ndarray]:
-    """Return the nodes, and each edge's two ends and weight."""
+    """Return the nodes, and each edge's two ends and weight; of sets, a member and its set."""
+    if isinstance(network, Mapping):
+        if {"source", "target"} <= set(network) or {"gene_a", "gene_b"} <= set(network):
+            raise ValueError(f"As a dict, {what} is read as sets. Put edges in a DataFrame.")
+        names, a, b = set_members(network, what)
+        return names, a, b, np.ones(len(a))
     if hasattr(network, "is_directed"):  # networkx
         network = pd.DataFrame(list(network.edges(data="weight", default=1.0)), columns=range(3))
     elif isinstance(network, list | tuple):
@@ -105,8 +136,8 @@ def _edge_list(network: Any, what: str) -> tuple[pd.Index, np.ndarray, np.ndarra
         got = f"a table of shape {network.shape}" if is_table else f"a {type(network).__name__}"
         raise ValueError(
             f"{what} must be an edge table (two columns, and weights in a third), a labelled "
-            f"adjacency DataFrame or a networkx graph, not {got}. For a file, use "
-            "skde.io.read_network."
+            f"adjacency DataFrame, a networkx graph or a dict of sets, not {got}. For a file, use "
+            "skde.io.read_network or read_gene_sets."
         )
     if not (np.isfinite(weights) & (weights >= 0)).all():
         raise ValueError(f"The weights of {what} must be finite numbers that are not negative.")

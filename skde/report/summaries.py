@@ -38,6 +38,8 @@ def parameters(method: Any) -> dict[str, Any]:
 
 
 def _describe(value: Any) -> Any:
+    if isinstance(value, dict) and any(map(pd.api.types.is_list_like, value.values())):
+        return f"{len(value):,} sets"
     if isinstance(value, np.generic):
         value = value.item()
     if value is None or isinstance(value, str | bool | int | float):

@@ -211,3 +211,14 @@ def test_hidden_factors(skde_, cells, text, value):
     assert_matches(skde.Limma(n_factors=value).fit(cells))
     assert record()["parameters"]["n_factors"] == value
     assert "n_factors" in skde_(f"{LIMMA} --n-factors many", fails=True)
+
+
+def test_gene_sets_as_the_network(skde_, cells):
+    sets = {"up": list(cells.var_names[:10]), "others": list(cells.var_names[10:40])}
+    Path("sets.gmt").write_text("\n".join("\t".join([k, "-", *v]) for k, v in sets.items()))
+    assert "480 edges" in skde_(f"{RUN} --gene-network sets.gmt")
+    assert_matches(skde.MRFDifferentialExpression(gene_network=sets).fit(cells))
+    assert record()["parameters"]["gene_network"] == "sets.gmt"
+    assert "cannot filter" in skde_(f"{RUN} --gene-network sets.gmt --min-score 1", fails=True)
+    with pytest.raises(ValueError, match="read_gene_sets"):
+        skde.io.read_network("sets.gmt")

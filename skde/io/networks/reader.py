@@ -64,6 +64,8 @@ def read_network(
     check_decimal(decimal)
     taxa = None if organism is None else _taxa(organism)
     with reading(path, "a network"):
+        if suffix(path) == ".gmt":
+            raise FileError(path, "holds gene sets. Give gene_network what read_gene_sets returns.")
         if suffix(path) == ".sif":
             edges = databases.read_sif(path)
         else:
