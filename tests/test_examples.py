@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from skde.simulation import make_cohort
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 # For each script, the start of some rows that it prints, and the pictures that it draws.
 EXPECTED = {
@@ -29,3 +31,19 @@ def test_quick_mode(name, tmp_path, monkeypatch, capsys):
     printed = capsys.readouterr().out
     assert [row for row in rows if f"| {row}" not in printed] == []
     assert sorted(path.name for path in tmp_path.iterdir()) == [f"papers-{p}.png" for p in pictures]
+
+
+def test_real_studies(tmp_path, monkeypatch, capsys):
+    options = {"n_genes": 200, "n_cell_types": 2, "n_donors": 6, "pseudobulk": True}
+    for paired in (False, True):
+        adata = make_cohort(paired=paired, effect_size=2, **options).adata
+        adata.write_h5ad(tmp_path / f"{paired}.h5ad")
+    (tmp_path / "sets.gmt").write_text("\t".join(["set", "-", *adata.var_names[:50]]))
+    line = "x False.h5ad pairs=True.h5ad --network sets.gmt --thin pairs --repeats 1 --jobs 1"
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", line.split())
+    runpy.run_path(str(EXAMPLES / "benchmarks" / "real_studies.py"), run_name="__main__")
+    printed = capsys.readouterr().out
+    assert printed.count("| MRF | MRF + sets | RankCompV3 | limma | DESeq2 |") == 4
+    assert printed.count("| False | 3 |") == printed.count("| pairs | 3 |") == 4
+    assert "nan" not in printed
