@@ -93,20 +93,23 @@ def _within_sets(members: np.ndarray, sets: np.ndarray, n: int) -> sp.csr_array:
     Where all pairs would be too many, the members sit on a ring in random order, and each is joined
     to the nearest only. That leaves every pair's expected weight as it was.
     """
-    table = pd.DataFrame({"member": members, "set": sets})[members >= 0].drop_duplicates()
-    table = table.sample(frac=1, random_state=0).sort_values("set", kind="stable")
-    members, groups = table["member"].to_numpy(np.int32), table.groupby("set")["member"]
-    place, size = groups.cumcount().to_numpy(), groups.transform("size").to_numpy()
+    table = pd.DataFrame({"member": members, "set": sets}, dtype=np.int32)[members >= 0]
+    table = table.drop_duplicates().sample(frac=1, random_state=0).sort_values("set", kind="stable")
+    groups = table.groupby("set")["member"]
+    columns = table["member"], groups.cumcount(), groups.transform("size")
+    members, place, size = (column.to_numpy(np.int32) for column in columns)
+    del table, groups, columns
     reach = max(MOST_SET_EDGES // len(members), 1)
     partners = np.minimum(size - 1, 2 * reach)
     # Half way round a ring, two members would each draw the same edge.
     n_edges = partners // 2 + partners % 2 * (2 * place < size)
-    own = np.repeat(np.arange(len(members)), n_edges)
-    steps = np.arange(len(own)) - np.repeat(n_edges.cumsum() - n_edges, n_edges) + 1
+    own = np.repeat(np.arange(len(members), dtype=np.int32), n_edges)
+    steps = (np.arange(len(own)) - (n_edges.cumsum() - n_edges)[own] + 1).astype(np.int32)
     other = own - place[own] + (place[own] + steps) % size[own]
     one_way = sp.csr_array((1 / partners[own], (members[own], members[other])), (n, n))
     both = one_way + one_way.T
-    return both * (both.nnz / (both.sum() or 1))
+    both.data *= both.nnz / (both.sum() or 1)
+    return both
 
 
 def _edge_list(network: Any, what: str) -> tuple[pd.Index, np.ndarray, np.ndarray, np.ndarray]:

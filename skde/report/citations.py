@@ -212,7 +212,7 @@ def _hidden_factors(test: Any) -> list[str]:
     n_factors = "auto" if test.n_factors is None and _is_calibrated(test) else test.n_factors
     sentences = []
     if n_factors:
-        auto = f"one for every {DF_PER_FACTOR} residual degrees of freedom"
+        auto = f"at most one for every {DF_PER_FACTOR} residual degrees of freedom"
         sentences.append(
             f"Hidden factors ({auto if n_factors == 'auto' else f'up to {n_factors}'}) were "
             "estimated from each cell type's residuals and adjusted for, in the manner of RUV-4 "
