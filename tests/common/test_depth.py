@@ -13,9 +13,8 @@ from tests.studies import N_UP, make_cells
 pytestmark = pytest.mark.filterwarnings("ignore:The MRF needs")
 # Ranks within a profile are all that RankCompV3 sees, so no depth can help it.
 USE_DEPTH = [name for name in BY_SAMPLE + BY_CELL if not name.startswith("rankcomp")]
-STANDARD = [name for name in USE_DEPTH if not name.startswith(("mrf", "calibrated"))]
 # The published MRF's empirical null takes the majority as unchanged.
-BY_LIBRARY_SIZE = [name for name in USE_DEPTH if name != "mrf-published"]
+STANDARD = [name for name in USE_DEPTH if name != "mrf-published"]
 ON_CELLS = [*BY_CELL, "limma", "dream", "ttest", "wilcoxon", "calibrated"]
 
 
@@ -72,7 +71,7 @@ def test_a_panel_without_a_majority_is_refused(name, n_genes, n_up):
         fit(name, panel(n_genes, n_up))
 
 
-@over(BY_LIBRARY_SIZE)
+@over(STANDARD)
 @pytest.mark.parametrize(("n_genes", "n_up"), [(300, 180), (12, 6), (2, 1)])
 def test_library_sizes_give_the_right_answer(name, n_genes, n_up):
     assert_right(fit(name, panel(n_genes, n_up, depth=0.6), library_size_key="total"), n_up)
