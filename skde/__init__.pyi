@@ -20,3 +20,6 @@ from .methods.ttest import TTest as TTest
 from .methods.wilcoxon import Wilcoxon as Wilcoxon
 from .pipeline import Pipeline as Pipeline
 from .pseudobulk import PseudoBulk as PseudoBulk
+from .samples.checks import check_samples as check_samples
+from .samples.composition import Composition as Composition
+from .samples.variance import variance_partition as variance_partition

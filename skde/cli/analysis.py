@@ -11,6 +11,7 @@ from skde.cli.inputs import open_study, show_samples
 from skde.cli.messages import step
 from skde.cli.options import NONE
 from skde.cli.outputs import check_outputs, staged
+from skde.cli.samples import examine_samples, show_answers
 from skde.cli.settings import add_networks, make_estimators
 from skde.cli.spelling import read_contrast
 from skde.data.contrasts import reference_first
@@ -52,6 +53,7 @@ def run_analysis(given: dict[str, Any], warned: list[str]) -> None:
     step(f"Testing with {name}")
     method.fit(data)
     enrichment = over_representation(method, gene_sets, alpha=method.alpha) if gene_sets else None
+    answers = examine_samples(method, adata, data)
 
     step("Writing the results and the report")
     with staged(out, [ENRICHMENT], stale_findings(out, enrichment is not None)) as folder:
@@ -63,8 +65,10 @@ def run_analysis(given: dict[str, Any], warned: list[str]) -> None:
             title=f"Differential expression in {given['input'].resolve().name}",
             sources={key: given[key] for key in _SOURCES if given[key] is not None},
             enrichment=enrichment,
+            samples=answers,
         )
     show_findings(method)
+    show_answers(answers)
 
 
 def sum_cells(adata: AnnData, method: Any, layer: str | None = None) -> Any:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from skde.cli.messages import show_table, translate
 from skde.cli.outputs import is_recorded, write_record
+from skde.cli.samples import messages
 from skde.io import write_tsv, write_xlsx
 from skde.plotting.selection import COMPARISON, comparison_names, count_calls, strongest
 from skde.report import write_report
@@ -76,7 +77,7 @@ def write_findings(
         enrichment=enrichment,
         title=title,
         details=details,
-        notes=warned,
+        notes=warned + (messages(record["samples"]) if "samples" in record else []),
     )
     fitted = {name[:-1]: getattr(method, name) for name in _FITTED if hasattr(method, name)}
     statuses = method.results_["status"].value_counts()

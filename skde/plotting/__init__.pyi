@@ -1,5 +1,8 @@
 from .calls import calls_per_cell_type as calls_per_cell_type
 from .calls import upset as upset
+from .cohort import composition as composition
+from .cohort import sample_findings as sample_findings
+from .cohort import variance_shares as variance_shares
 from .heatmaps import heatmap as heatmap
 from .heatmaps import sample_heatmap as sample_heatmap
 from .mrf import gene_neighbourhood as gene_neighbourhood

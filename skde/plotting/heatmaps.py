@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
-from skde.plotting.expression import read_expression
+from skde.expression import read_expression
 from skde.plotting.per_gene import FOLD_CHANGE, comparison_title
 from skde.plotting.selection import (
     COMPARISON,

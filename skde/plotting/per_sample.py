@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from sklearn.utils.extmath import randomized_svd
 
+from skde.expression import read_expression
 from skde.plotting.callouts import name_points
-from skde.plotting.expression import read_expression
 from skde.plotting.selection import choose, choose_genes
 from skde.plotting.style import QUIET, caption, legend, name_columns, plain, point_style, prepare
 
@@ -62,7 +62,7 @@ def sample_pca(
     column = (
         labels.condition if color is None else choose("label column", color, labels.table.columns)
     )
-    _points(ax, scores[:, 0], scores[:, 1], labels.table[column], rows)
+    draw_groups(ax, scores[:, 0], scores[:, 1], labels.table[column], rows)
     ax.margins(0.14)
     ax.locator_params(nbins=5)
     if len(rows) <= _MOST_NAMED:
@@ -108,13 +108,15 @@ def gene_across_donors(
     pairs = points.sort_values("x").groupby(["slot", "donor"])
     lines = [own[["x", "y"]].to_numpy() for _, own in pairs if len(own) > 1]
     ax.add_collection(LineCollection(lines, colors=QUIET, linewidths=0.7, zorder=1))
-    _points(ax, x, y, labels.conditions, rows)
+    draw_groups(ax, x, y, labels.conditions, rows)
     ax.set_xlim(-0.55, len(groups) - 0.45)
     name_columns(ax, range(len(groups)), cell_types)
     return caption(ax, plain(gene), y=expression.unit)
 
 
-def _points(ax: Axes, x: np.ndarray, y: np.ndarray, groups: pd.Series, rows: np.ndarray) -> None:
+def draw_groups(
+    ax: Axes, x: np.ndarray, y: np.ndarray, groups: pd.Series, rows: np.ndarray
+) -> None:
     """Styles are numbered over the whole study, so a group looks the same in every cell type."""
     codes, levels = pd.factorize(groups, sort=True, use_na_sentinel=False)
     codes = np.minimum(codes[rows], _MOST_COLOURS - 1 if len(levels) > _MOST_COLOURS else np.inf)

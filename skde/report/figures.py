@@ -13,7 +13,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from skde import plotting
-from skde.plotting.expression import Expression
+from skde.expression import Expression
 from skde.plotting.selection import COMPARISON, busiest, comparison_names
 
 MOST_COMPARISONS = 40

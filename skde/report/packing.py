@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from skde.data.labels import N_CELLS
+from skde.expression import Expression
 from skde.matrix.values import COUNTS
-from skde.plotting.expression import Expression
 from skde.plotting.selection import COMPARISON
 
 GENE_ROWS = 30_000

@@ -9,10 +9,10 @@ import jinja2
 import pandas as pd
 
 from skde.data.labels import resolve_labels
+from skde.expression import read_expression
 from skde.introspection import tests_cells
 from skde.io.atomic import atomic_path
 from skde.pipeline import final_method
-from skde.plotting.expression import read_expression
 from skde.plotting.selection import count_calls, tested_rows
 from skde.report import figures, packing
 from skde.report.citations import fitted_field, methods_text

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 import skde
 from skde import plotting
-from skde.plotting.expression import read_expression
+from skde.expression import read_expression
 from tests.common.test_depth import panel
 from tests.studies import make_cells
 

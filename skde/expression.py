@@ -1,4 +1,4 @@
-"""Read a study as samples, the way its method does, for the plots that show expression."""
+"""Read a study as samples, the way its method does, for the plots and the checks of samples."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,9 +14,9 @@ from skde.introspection import label_reader, tests_cells
 from skde.matrix.container import Matrix, is_anndata, read_matrix
 from skde.matrix.values import COUNTS
 from skde.pipeline import final_method
-from skde.plotting.selection import choose
 from skde.pseudobulk import PseudoBulk
 from skde.stats.normalization import log_cpm, tmm_factors
+from skde.validation.choices import position
 
 _TMM_GENES = 2_000  # the most abundant genes settle the factors well enough for a picture
 
@@ -44,20 +44,24 @@ class Expression:
 
     def rows(self, cell_type: Any) -> np.ndarray:
         """Return the samples of one cell type."""
-        cell_types = self.labels.cell_types
-        return np.flatnonzero(cell_types == choose("cell type", cell_type, cell_types))
+        codes, names = pd.factorize(self.labels.cell_types)
+        return np.flatnonzero(codes == position("cell type", cell_type, list(names)))
+
+    def depths(self, rows: np.ndarray) -> np.ndarray:
+        """Return the effective library sizes of one cell type's samples."""
+        values = self.values[rows]
+        totals = values.sum(axis=1)
+        if self.matrix.library_sizes is not None or self.matrix.controls is not None:
+            return given_sample_depths(self.matrix, rows, totals)
+        abundant = np.argsort(-values.sum(axis=0), kind="stable")[:_TMM_GENES]
+        return totals * tmm_factors(values[:, abundant], totals)
 
     def log_values(self, rows: np.ndarray, genes: Any = slice(None)) -> np.ndarray:
         """Normalise the samples of one cell type together, and take logarithms."""
         values = self.values[rows]
         if self.scale == "log":
             return on_controls(values[:, genes], self.matrix, rows)
-        totals = values.sum(axis=1)
-        if self.matrix.library_sizes is None and self.matrix.controls is None:
-            abundant = np.argsort(-values.sum(axis=0), kind="stable")[:_TMM_GENES]
-            depths = totals * tmm_factors(values[:, abundant], totals)
-        else:
-            depths = given_sample_depths(self.matrix, rows, totals)
+        depths = self.depths(rows)
         if self.scale in COUNTS:
             return log_cpm(values[:, genes], depths, prior_count=2)
         return np.log2(1 + values[:, genes] * (depths.mean() / depths)[:, None])
