@@ -84,7 +84,9 @@ def common_shift(effects: np.ndarray, errors: np.ndarray) -> float:
 
     starts = np.quantile(effects, np.linspace(0, 1, 13))  # the same for either sign
     centre = starts[closeness(starts[:, None]).sum(axis=1).argmax()]
+    # Capped, or a cluster of abundant genes, such as the ribosome's, would outvote all others.
+    precisions = np.maximum(errors, np.quantile(errors, 0.25)) ** -2.0
     for _ in range(8):
-        weights = closeness(centre) / errors**2
+        weights = closeness(centre) * precisions
         centre = weights @ effects / weights.sum()
     return centre

@@ -3,9 +3,9 @@
 MIN_COUNTS = 8  # over a comparison's samples, for a gene to be tested
 DISPERSION = 0.1  # at which the transform of the counts has a constant variance
 RANK_SD = 1.2  # of log expression over genes, which turns orderings into scores
-REFERENCE_FDR = 0.05  # a gene called at this level leaves RankCompV3's reference
 CHANCE_SHARE = 0.5  # of a weak factor's imbalance; the rest may be the condition's doing
 MAX_PRIOR_DF = 16.0
+SHARED_PRIOR_DF = 4.0  # added to the residual df, for the noise that cell types share
 OUTLIER_SHARE = 0.005  # of the genes, at each of three spreads between donors
 OUTLIER_SD = 1.0  # the widest of those spreads, in natural logs
 SMALLEST_EFFECT = 2.5  # in standard errors of the best measured genes; less could pass for noise

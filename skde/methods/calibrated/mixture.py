@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from scipy.special import logit, stdtr
 
 from skde.methods.calibrated import constants
-from skde.methods.calibrated.variance import Evidence
+from skde.methods.calibrated.variance import Evidence, SharedNoise
 from skde.parallel import kernel, spans, thread_map
 
 _SIZES = 8  # of a response in each direction; a constant, so that the kernel's loops vectorise
@@ -67,22 +67,26 @@ class _Parameters:
 
 def fit_mixture(
     evidence: Evidence,
-    correlation: float = 0.0,
+    noise: SharedNoise,
     network: sp.csr_array | None = None,
     weights: np.ndarray | float = 1.0,
     max_iter: int = 200,
 ) -> Posterior:
     """Fit evidence of genes by cell types, whose effects are NaN where there is no site.
 
-    ``correlation`` is that of the donors' noise between cell types, ``network`` joins the genes,
-    and each cell type's likelihood is raised to the power of its entry in ``weights``.
+    ``network`` joins the genes, and each cell type's likelihood is raised to the power of its entry
+    in ``weights``.
     """
     tested = ~np.isnan(evidence.effect)
     n_genes, n_types = tested.shape
     present = tested.any(axis=1)
     chunks = spans(n_genes, _CHUNK_SITES // n_types)
     sizes = _effect_sizes(evidence, tested)
-    densities = thread_map(lambda at: _densities(evidence, at, sizes, correlation, weights), chunks)
+    densities = thread_map(
+        lambda at: _densities(evidence, at, sizes, noise.correlation, weights), chunks
+    )
+    edges = np.concatenate([[0], (_NOISE[1:] + _NOISE[:-1]) / 2, [np.inf]])
+    shared = np.tile(-np.diff(stdtr(noise.df, -edges)), 2).astype(np.float32)
     sites, states = np.zeros((4, n_genes, n_types), np.float32), np.zeros((n_genes, 3), np.float32)
     messages = np.zeros((n_genes, 2), np.float32)
 
@@ -92,7 +96,9 @@ def fit_mixture(
 
         def one(i: int) -> tuple:
             at = chunks[i]
-            return _expect(*densities[i], tested[at], tilts[at], *arrays, at.start, sites, states)
+            return _expect(
+                *densities[i], shared, tested[at], tilts[at], *arrays, at.start, sites, states
+            )
 
         return [sum(parts) for parts in zip(*thread_map(one, range(len(chunks))), strict=True)]
 
@@ -136,8 +142,8 @@ def _densities(
     sizes: np.ndarray,
     correlation: float,
     weights: np.ndarray | float,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the sites' densities in each state and under the null, and the noise's chances.
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sites' densities in each state, and under the null.
 
     Each grid point stands for the values around it, whose spread adds to the variance (eq. 11).
     """
@@ -164,18 +170,7 @@ def _densities(
         density(shifts, 1 + (spread * shifts) ** 2),
         density(np.sqrt(shared) * noise, 1 - shared + shared * widths**2 / 12),
     ]
-    # The shared noise has the tails of the gene's sites: its outliers, too, are in all cell types.
-    n_sites = np.maximum(tested.sum(axis=1), 1)
-    mean_df, mean_outlier = (
-        (part[..., 0] * tested).sum(axis=1) / n_sites for part in (df, outlier)
-    )
-    grid = np.geomspace(1, 300, 60)
-    edges = np.concatenate([[0], (_NOISE[1:] + _NOISE[:-1]) / 2, [np.inf]])
-    table = -np.diff(stdtr(grid[:, None], -edges), axis=1)
-    usual = np.column_stack([np.interp(mean_df, grid, column) for column in table.T])
-    chances = usual + mean_outlier[:, None] * (table[grid.searchsorted(4)] - usual)
-    null = density(np.float32(0), np.float32(1))[..., 0]
-    return np.concatenate(states, axis=2), null, np.tile(chances, 2).astype(np.float32)
+    return np.concatenate(states, axis=2), density(np.float32(0), np.float32(1))[..., 0]
 
 
 def _maximise(
@@ -247,7 +242,7 @@ def _expect(
         scale = one / (prior_down * tilts[g, 0] + prior_up * tilts[g, 1] + responses[-1])
         for k in range(_RESPONSES):
             state[k] = responses[k] * tilts[g, k // _SIZES] * scale
-            state[_RESPONSES + k] = responses[-1] * noise[g, k] * scale
+            state[_RESPONSES + k] = responses[-1] * noise[k] * scale
             expected[k] += state[k]
         expected[-1] += responses[-1] * scale
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from skde.data.design import Design
 from skde.data.profiles import STATUSES, TOO_RARE, Profiles
-from skde.data.sides import compares_levels, own_designs
+from skde.data.sides import own_designs
 from skde.methods.calibrated import constants
+from skde.methods.calibrated.fold_changes import FoldChanges, PlainModel
 from skde.methods.calibrated.regression import Effects, fit_effects, standardised_residuals
 from skde.methods.calibrated.response import (
     Response,
@@ -20,14 +21,11 @@ from skde.methods.calibrated.response import (
     enough_counts,
     log_response,
 )
-from skde.methods.calibrated.variance import Evidence, moderate, noise_correlation
+from skde.methods.calibrated.variance import Evidence, SharedNoise, moderate, noise_correlation
 from skde.parallel import thread_map
 from skde.results import Residuals, Statistics
-from skde.stats.normalization import common_shift
 
 MIN_GENES = 20  # fewer cannot show what is typical of a gene
-
-FoldChanges = tuple[np.ndarray | float, dict[str, np.ndarray]]
 
 
 class ContrastFit(NamedTuple):
@@ -49,10 +47,10 @@ class ContrastFit(NamedTuple):
 
 @dataclass(frozen=True)
 class CalibratedStatistics(Statistics):
-    """Statistics with the rows of their `Evidence`, and the correlation of cell types' noise."""
+    """Statistics with the rows of their `Evidence`, and the noise that cell types share."""
 
     evidence: dict[str, np.ndarray] | None = None
-    correlation: float = 0.0
+    noise: SharedNoise | None = None
 
 
 def fit_contrasts(
@@ -73,16 +71,13 @@ def fit_contrasts(
         response = _response(data, rows, tested, scores)
         centre = not data.depth_is_known or scores is not None
         found = []
+        plain = PlainModel(data, rows, tested, own)
         residuals = partial(_residuals, unread, rows, tested, own) if scores is None else None
         for at, effects in zip(places, fit_effects(response, own, n_factors, centre), strict=True):
-            contrast = design.contrasts[at]
+            contrast = own.contrasts[places.index(at)]
             changes: FoldChanges = 1 / (1.0 if data.scale == "log" else np.log(2)), {}
-            if compares_levels(contrast) and (data.scale == "counts" or scores is not None):
-                sides = [
-                    np.isin(design.groups[rows], s) for s in (contrast.reference, contrast.test)
-                ]
-                normalised = values[:, tested] * data.scaling[rows, None]
-                changes = _fold_changes(data, normalised, response, np.array(sides), effects)
+            if data.scale == "counts" or scores is not None:
+                changes = plain.fold_changes(contrast, effects)
             where = tested, data.genes[tested], own.replicates
             found.append((at, ContrastFit(contrast.name, effects, *where, *changes, residuals)))
         return found
@@ -111,30 +106,6 @@ def _residuals(data: Profiles, rows: np.ndarray, tested: np.ndarray, design: Des
     return Residuals(values, design.replicates)
 
 
-def _fold_changes(
-    data: Profiles, normalised: np.ndarray, response: Response, sides: np.ndarray, effects: Effects
-) -> FoldChanges:
-    """Return what turns effects into log2 fold changes, and the means that go with them.
-
-    The response understates large changes. By how much shows in the ratio of the sides' means,
-    which are weighted and centred as the test is.
-    """
-    weights, error = 1 / (response.counting + constants.DISPERSION), np.sqrt(effects.expected)
-    low, high = sides @ (normalised * weights) / (sides @ weights)
-    before, after = sides @ (response.values * weights) / (sides @ weights)
-    linear = after - before - common_shift(after - before - effects.effect, error)
-    ratio = high - low
-    if data.scale != "log":
-        prior = data.scaling.mean() / sides.sum() if data.scale == "counts" else data.pseudocount
-        ratio = np.log((high + prior) / (low + prior))
-    shift = 0.0 if data.depth_is_known else common_shift(ratio - linear, error)
-    stretch = np.hypot(ratio - shift, error) / np.hypot(linear, error)
-    if data.scale == "log":
-        return stretch, {}
-    means = {"mean_reference": low * np.exp(shift / 2), "mean_test": high * np.exp(-shift / 2)}
-    return stretch / np.log(2), means
-
-
 def pool_fits(fits: dict[Any, Sequence[ContrastFit]]) -> dict[Any, list[Statistics]]:
     """Moderate each contrast over all cell types, and return every cell type's statistics."""
     contrasts: dict[str, dict[Any, ContrastFit]] = defaultdict(dict)
@@ -147,9 +118,8 @@ def pool_fits(fits: dict[Any, Sequence[ContrastFit]]) -> dict[Any, list[Statisti
         effects, genes = [fit.effects for fit in own], [fit.genes for fit in own]
         found = moderate(effects, genes, [fit.added_variance for fit in own])
         correlation = noise_correlation(effects, genes, [fit.replicates for fit in own])
-        statistics = (
-            _statistics(f, *pair, correlation) for f, pair in zip(own, found, strict=True)
-        )
+        noise = SharedNoise(correlation, max(fit.df for fit in effects) + constants.SHARED_PRIOR_DF)
+        statistics = (_statistics(f, *pair, noise) for f, pair in zip(own, found, strict=True))
         return dict(zip(by_type, statistics, strict=True))
 
     tests = dict(zip(contrasts, thread_map(test, contrasts.values()), strict=True))
@@ -157,7 +127,7 @@ def pool_fits(fits: dict[Any, Sequence[ContrastFit]]) -> dict[Any, list[Statisti
 
 
 def _statistics(
-    fit: ContrastFit, evidence: Evidence, z: np.ndarray, correlation: float
+    fit: ContrastFit, evidence: Evidence, z: np.ndarray, noise: SharedNoise
 ) -> CalibratedStatistics:
     def spread(values: np.ndarray) -> np.ndarray:
         full = np.full(len(fit.tested), np.nan)
@@ -173,5 +143,5 @@ def _statistics(
         standard_error=spread(evidence.error * fit.to_log2),
         df=spread(evidence.df),
         evidence={name: spread(values) for name, values in vars(evidence).items()},
-        correlation=correlation,
+        noise=noise,
     )

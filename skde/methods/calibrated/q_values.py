@@ -3,7 +3,7 @@
 import numpy as np
 
 from skde.methods.calibrated import constants
-from skde.stats.fdr import benjamini_hochberg, posterior_fdr
+from skde.stats.fdr import benjamini_hochberg
 
 
 def q_values(false_sign: np.ndarray, pvalues: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -18,5 +18,22 @@ def q_values(false_sign: np.ndarray, pvalues: np.ndarray, shares: np.ndarray) ->
     weighted = pvalues * shares.mean() / shares
     rank = min(constants.LIST_SIZE, len(pvalues)) - 1
     chance = np.partition(benjamini_hochberg(weighted), rank)[rank] / constants.LIST_CREDIT
-    in_a_list = np.minimum(np.hypot(chance, posterior_fdr(false_sign)), 1)
-    return np.minimum(in_a_list, weighted * len(pvalues))
+    in_a_list = np.minimum(np.hypot(chance, _running_mean(false_sign)), 1)
+    return np.minimum(in_a_list, bonferroni(weighted))
+
+
+def _running_mean(chances: np.ndarray) -> np.ndarray:
+    """Return the mean of the chances up to each one, on a grid, so that near ties cannot jump."""
+    place = -4 * np.log(np.clip(chances, 1e-30, 1))
+    below, upper = place.astype(int), place % 1
+    sums, counts = (
+        np.bincount(np.append(below, below + 1), np.append(v * (1 - upper), v * upper))[
+            ::-1
+        ].cumsum()[::-1]
+        for v in (chances, 1.0)
+    )
+    return np.interp(place, np.arange(len(sums)), sums / np.maximum(counts, 1e-300))
+
+
+def bonferroni(pvalues: np.ndarray) -> np.ndarray:
+    return pvalues * len(pvalues)

@@ -18,13 +18,15 @@ _ROUGH_DF = 4  # of the prior that steadies a variance until `variance.moderate`
 class Effects:
     """One contrast in one cell type, before its variances are moderated. Arrays run over genes.
 
-    ``variance`` is the squared standard error by the gene's own residuals, with ``df`` degrees of
-    freedom. ``expected`` is what is typical of its level, and ``counting`` the part of that which
-    counting explains. ``unit_variance`` is that of an effect if each replicate's is one.
-    ``residuals`` are standardised, and cover the genes ``probes`` only.
+    ``unadjusted`` is the effect with the hidden factors left in. ``variance`` is the squared
+    standard error by the gene's own residuals, with ``df`` degrees of freedom. ``expected`` is what
+    is typical of its level, and ``counting`` the part of that which counting explains.
+    ``unit_variance`` is that of an effect if each replicate's is one. ``residuals`` are
+    standardised, and cover the genes ``probes`` only.
     """
 
     effect: np.ndarray
+    unadjusted: np.ndarray
     variance: np.ndarray
     expected: np.ndarray
     counting: np.ndarray
@@ -55,6 +57,9 @@ def fit_effects(
     scaled = residuals[:, probes] * (np.sqrt(share) / sd)[probes]
     factors, n_fitted = residual_factors(scaled, fit.df, n_factors)
     projections = factors.T @ residuals
+    # A gene must not explain itself: leave its own part out of each factor, to first order.
+    own_part = (scaled**2).sum(axis=0) / ((factors.T @ scaled) ** 2).sum(axis=1, keepdims=True)
+    projections[:, probes] *= np.maximum(1 - own_part, 0)
     loadings = projections * (share / sd)
     squares = np.maximum(squares - (projections[:n_fitted] ** 2).sum(axis=0), 1e-10 * sd**2)
     df = fit.df - n_fitted
@@ -70,7 +75,16 @@ def fit_effects(
             effect -= common_shift(effect, error)
         widening = 1 + share**2 * (slopes[:n_fitted] ** 2).sum()
         variance = estimate.error**2 * widening * squares / df  # equation 5
-        parts = effect, variance, unit / precision, unit * noise, level, df, unit
+        parts = (
+            effect,
+            estimate.effect - shift,
+            variance,
+            unit / precision,
+            unit * noise,
+            level,
+            df,
+            unit,
+        )
         found.append(Effects(*parts, probes, scaled.astype(np.float32)))
     return found
 

@@ -46,12 +46,12 @@ def count_response(counts: np.ndarray, depths: np.ndarray | None) -> Response:
     Unless ``depths`` are given, each row's is the one at which its response averages zero.
     """
     if depths is None:
-        depths = counts.sum(axis=1) + 1.0
         some = counts[:, spread_over(counts.sum(axis=0))]
+        depths = np.minimum(some, np.quantile(some, 0.95, axis=1)[:, None] + 1).sum(axis=1) + 1.0
         for _ in range(3):
             values, counting, _ = count_response(some, depths)
             weights = 1 / (counting + constants.DISPERSION)
-            depths = depths * np.exp(np.average(values, axis=1, weights=weights))
+            depths = depths * np.exp(np.average(values.clip(-5, 5), axis=1, weights=weights))
     sizes = depths / depths.mean()
     level = np.log(_mean_rate(np.ascontiguousarray(counts), sizes, constants.DISPERSION))
     values = stabilise(counts)

@@ -7,7 +7,7 @@ import numpy as np
 from skde.methods.calibrated.mixture import Posterior, fit_mixture
 from skde.methods.calibrated.pooling import CalibratedStatistics
 from skde.methods.calibrated.q_values import q_values
-from skde.methods.calibrated.variance import Evidence
+from skde.methods.calibrated.variance import Evidence, SharedNoise
 from skde.parallel import thread_map
 from skde.results import Block, with_padj
 from skde.stats.normalization import common_shift
@@ -22,10 +22,11 @@ def block_evidence(block: Block, centre: bool = False) -> dict[str, np.ndarray]:
         return found.evidence
     ones, error = np.ones(len(found.z)), found.standard_error
     if error is None or not np.all((error > 0) & (error < np.inf)):
-        error = ones
+        error, centre = ones, False
     effect = found.z * error
-    if centre and len(effect):  # sharing would add up a bias in the normalisation
-        effect = effect - common_shift(effect, error)
+    if centre and len(effect):  # or sharing adds up a bias; but only a majority can show one
+        centred = effect - common_shift(effect, error)
+        effect = centred if np.median(abs(centred) / error) < 1.2 else effect
     return vars(Evidence(effect, error, _NORMAL_DF * ones, ones, 0 * ones, 0 * ones))
 
 
@@ -59,7 +60,9 @@ def adjust_alone(families: list[list[Block]]) -> list[Block]:
         n_genes = len(block.genes)
         if not n_genes:
             return np.empty(0)
-        posterior = fit_mixture(on_grid([block_evidence(block)], [np.arange(n_genes)], n_genes))
+        posterior = fit_mixture(
+            on_grid([block_evidence(block)], [np.arange(n_genes)], n_genes), SharedNoise()
+        )
         return false_sign(posterior, slice(None), 0, block.statistics.z)
 
     adjusted = thread_map(lambda own: with_q_values(own, thread_map(chances, own)), families)

@@ -1,6 +1,7 @@
 """Moderate each gene's variance, and give its effect a null distribution."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, special
@@ -28,6 +29,16 @@ class Evidence:
     share: np.ndarray
     outlier: np.ndarray
     outlier_density: np.ndarray
+
+
+class SharedNoise(NamedTuple):
+    """The ``correlation`` of the donors' noise between cell types, and the df of its shared part.
+
+    All cell types see the same donors, so they do not add to those df, as they do to a site's.
+    """
+
+    correlation: float = 0.0
+    df: float = 30.0
 
 
 def moderate(

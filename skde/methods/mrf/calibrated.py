@@ -6,7 +6,7 @@ import scipy.sparse as sp
 from skde.methods.calibrated.mixture import fit_mixture
 from skde.methods.calibrated.pooling import CalibratedStatistics
 from skde.methods.calibrated.sites import block_evidence, false_sign, on_grid
-from skde.methods.calibrated.variance import Evidence
+from skde.methods.calibrated.variance import Evidence, SharedNoise
 from skde.methods.mrf.field import FieldFit, Sites
 from skde.results import Block
 from skde.stats.tails import z_from_log_p
@@ -26,7 +26,7 @@ def fit_calibrated(
     parts = [block_evidence(block, centre) for block in blocks]
     evidence = on_grid(parts, [block.genes for block in blocks], genes.shape[0])
     known = [b.statistics for b in blocks if isinstance(b.statistics, CalibratedStatistics)]
-    correlation = known[0].correlation if known else _quiet_correlation(evidence)
+    noise = (known and known[0].noise) or SharedNoise(_quiet_correlation(evidence))
     weights = cell_types / (cell_types.max() or 1) + np.eye(len(blocks))
     neighbourhoods, own = np.unique(weights, axis=0, return_inverse=True)
 
@@ -34,7 +34,9 @@ def fit_calibrated(
     for i, neighbourhood in enumerate(neighbourhoods):
         at = np.flatnonzero(neighbourhood)
         near = Evidence(*(part[:, at] for part in vars(evidence).values()))
-        fit = fit_mixture(near, correlation * (len(at) > 1), genes, neighbourhood[at], max_iter)
+        fit = fit_mixture(
+            near, noise if len(at) > 1 else SharedNoise(), genes, neighbourhood[at], max_iter
+        )
         converged &= fit.converged
         for c in np.flatnonzero(own == i).tolist():
             where, z = (blocks[c].genes, int(at.searchsorted(c))), blocks[c].statistics.z

@@ -13,7 +13,6 @@ from skde.data.profiles import Profiles
 from skde.data.samples import Samples
 from skde.data.sides import compares_levels
 from skde.data.support import Support
-from skde.methods.calibrated import constants
 from skde.methods.calibrated.pooling import ContrastFit, fit_contrasts, pool_fits
 from skde.methods.calibrated.response import AllGenes, stabilise
 from skde.methods.calibrated.sites import adjust_alone
@@ -28,6 +27,8 @@ from skde.stats.tails import p_from_z, z_from_t
 from skde.validation.choices import listing
 from skde.validation.limits import GENE_PAIR_COMPARISONS, refuse_above
 from skde.validation.parameters import PROBABILITY, Rule, whole
+
+_REFERENCE_FDR = 0.05  # the default alpha; with the user's, padj would depend on it
 
 
 class _Fit(NamedTuple):
@@ -182,7 +183,7 @@ class RankCompV3(DifferentialExpression[_Fit]):
             z = z_from_t(np.sqrt(largest / variance), fit.df + 4)
             return scores, p_from_z(z) * len(fit.estimates)
 
-        options = constants.REFERENCE_FDR, self.max_iter, self.tol
+        options = _REFERENCE_FDR, self.max_iter, self.tol
         scores, reference, rounds = settle_reference(screen, first, *options)
 
         def with_tables(pair: tuple[Contrast, ContrastFit]) -> ContrastFit:

@@ -3,14 +3,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
-from skde.methods.mrf.alternative import SHIFTS, Alternative
-from skde.methods.mrf.guard import SCORES, Tally, expected_false
-from skde.methods.mrf.prior import Prior
 
-from skde import Limma, MRFDifferentialExpression
+from skde import CalibratedTest, Limma, MRFDifferentialExpression, RankCompV3
+from skde.methods.calibrated.variance import Evidence
+from skde.methods.mrf.calibrated import _quiet_correlation
 from skde.metrics import evaluate
-from skde.simulation import make_cohort
+from skde.simulation import make_cohort, make_network_study
 
 
 def rates(repeats=8, method=MRFDifferentialExpression, scope="cell_type", **options):
@@ -22,47 +20,6 @@ def rates(repeats=8, method=MRFDifferentialExpression, scope="cell_type", **opti
             estimator.set_params(gene_network=study.gene_network)
         found.append(evaluate(estimator.fit(study.adata), study, fdr_scope=scope))
     return pd.DataFrame(found).mean()
-
-
-def test_alternative_recovers_its_weights_and_its_tables_match_the_normal_density():
-    rng = np.random.default_rng(0)
-    z = rng.normal(rng.choice([0, 4, -4], 40_000, p=[0.8, 0.1, 0.1]))
-    classes, chance = np.zeros(len(z), int), np.full(len(z), 0.1)
-    fitted = Alternative.flat(1)
-    for _ in range(10):
-        fitted = fitted.refit(fitted.locate(z, classes), chance, chance)
-    assert fitted.weights[0] @ SHIFTS == pytest.approx(4, abs=0.05)
-    ratio = stats.norm.pdf(abs(z)[:, None], SHIFTS) @ fitted.weights[0] / stats.norm.pdf(z)
-    assert_allclose(fitted.exact_log_ratio(z, classes), np.log(ratio), atol=1e-9)
-    assert_allclose(fitted.up.take(fitted.locate(abs(z), classes)), ratio, rtol=0.1)
-
-
-def test_prior_recovers_the_parameters_that_drew_the_states():
-    rng = np.random.default_rng(0)
-    true = Prior(np.array([-3.0, -4.0, 1.0, 2.0, -4.0]), np.array([0.8, 0.3]))
-    messages = tuple(rng.normal(size=(2, 30_000, 2)))
-    (up, down), draw = true.chances(*messages), rng.random((30_000, 2))
-    z = rng.normal(4.0 * (draw < up) - 4.0 * (draw > 1 - down))
-    ratios = np.exp(4 * z - 8), np.exp(-4 * z - 8)
-    steps, converged = Prior.start(2, 0.9).refit(messages, ratios, 0.9, 200)
-    assert converged
-    assert_allclose(steps[-1].coefficients, true.coefficients, rtol=0.08)
-    assert_allclose(steps[-1].caps, true.caps, atol=0.04)
-
-
-def test_guard_counts_the_null_sites_that_a_prior_lifts():
-    rng = np.random.default_rng(0)
-    n, alternative = 200_000, Alternative.flat(1)
-    zeros, z = np.zeros(n, int), rng.normal(size=n)
-    rising = np.where(np.arange(n) < n // 10, 1.0, -4.0)  # log prior odds; -4 for falling
-    along, against = np.where(z > 0, rising, -4), np.where(z > 0, -4, rising)
-    tally = Tally(np.ones((n, 1), bool), zeros[:, None], 1)
-    seen = tally.count(np.exp(against)[:, None])
-    false = expected_false(alternative, seen, 0 * seen, 0 * seen)[0]
-    scores = along + alternative.exact_log_ratio(z, zeros)
-    for threshold in (0, 1):
-        counted = (scores >= threshold).sum()
-        assert np.interp(threshold, SCORES, false) == pytest.approx(counted, rel=0.1)
 
 
 @pytest.mark.parametrize(
@@ -112,3 +69,46 @@ def test_finds_the_interferon_response(shared, inference):
     up = method.fit(cells).results_.query("significant and z > 0")
     for cell_type in ("CD14 Mono", "CD4 T"):
         assert {"ISG15", "IFI6", "IFIT1"} <= set(up["gene"][up["cell_type"] == cell_type])
+
+
+@pytest.mark.parametrize("method", [MRFDifferentialExpression, RankCompV3, CalibratedTest])
+def test_q_values_do_not_depend_on_alpha_and_have_no_shelf(method):
+    adata = make_cohort(pseudobulk=True, effect_size=(0.5, 3)).adata
+    loose, strict = (method(alpha=alpha).fit(adata).results_ for alpha in (0.2, 0.001))
+    assert_allclose(loose["padj"], strict["padj"], rtol=0)
+    calls = loose.query("padj < 0.05")
+    assert calls["padj"].min() < 1e-5
+    assert calls["padj"].round(12).value_counts().max() <= 2
+
+
+def test_rare_genes_are_tested_and_found(shared):
+    cells = ad.read_h5ad(shared / "data/kang2018_pbmc.h5ad")
+    found = MRFDifferentialExpression(design="~ donor + condition").fit(cells).results_
+    padj = found.query("cell_type == 'CD4 T'").set_index("gene")["padj"]
+    assert (padj[["CXCL10", "XAF1", "EIF2AK2"]] < 0.05).all()
+    assert padj["ISG15"] < 1e-6
+    heart = ad.read_h5ad(shared / "data/kuppe2022_heart.h5ad")
+    calls = MRFDifferentialExpression().fit(heart).results_.query("significant")
+    assert "POSTN" in set(calls["gene"][calls["cell_type"] == "Fib"])
+
+
+def test_sensitivity_on_the_papers_simulation():
+    study = make_network_study(n_cell_types=6)
+    networks = {"gene_network": study.gene_network, "cell_network": study.cell_network}
+    method = MRFDifferentialExpression(fdr_scope="study", **networks).fit(study.adata)
+    assert evaluate(method, study, fdr_scope="study")["tpr"] > 0.78
+
+
+@pytest.mark.parametrize("correlation", [0, 0.3, 0.6])
+def test_the_correlation_of_bare_z_scores_is_that_of_their_noise(correlation):
+    rng = np.random.default_rng(0)
+    z = rng.multivariate_normal(np.zeros(6), np.where(np.eye(6), 1, correlation), 20_000)
+    z[:2000] += 4
+    evidence = Evidence(z, *np.ones((5, *z.shape)))
+    assert _quiet_correlation(evidence) == pytest.approx(correlation, abs=0.12)
+
+
+def test_the_samplers_parameters_are_refused():
+    adata = make_cohort(pseudobulk=True, n_genes=100).adata
+    with pytest.raises(ValueError, match="n_sweeps and burn_in"):
+        MRFDifferentialExpression(n_sweeps=100).fit(adata)

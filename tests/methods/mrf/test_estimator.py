@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from skde import Dream, EdgeR, Limma, MRFDifferentialExpression, TTest
+from skde import CalibratedTest, Dream, EdgeR, Limma, MRFDifferentialExpression, TTest
 from skde.metrics import evaluate
 from skde.simulation import make_cohort
 from tests.studies import make_cells
@@ -70,11 +70,24 @@ def test_bad_precomputed_evidence_is_named(X, message):
         MRFDifferentialExpression(evidence="precomputed").fit(X)
 
 
+def test_precomputed_evidence_refuses_what_cannot_apply():
+    z = pd.DataFrame(np.random.default_rng(0).normal(size=(3, 300)))
+    with pytest.raises(ValueError, match="'design' cannot apply"):
+        MRFDifferentialExpression(evidence="precomputed", design="~ condition").fit(z)
+
+
+def test_precomputed_evidence_keeps_a_massive_response(shared):
+    limma = Limma().fit(ad.read_h5ad(shared / "data/kang2018_pbmc.h5ad")).results_
+    found = MRFDifferentialExpression(evidence="precomputed").fit(limma).results_
+    both = limma.query("significant").merge(found, on=["cell_type", "gene"])
+    assert both["significant_y"].mean() > 0.9
+
+
 def test_too_few_genes_give_the_evidences_own_result():
     cells = make_cells()[:, 8:23].copy()
     with pytest.warns(UserWarning, match="evidence's own"):
         method = MRFDifferentialExpression().fit(cells)
-    assert_allclose(method.results_["padj"], Limma().fit(cells).results_["padj"])
+    assert_allclose(method.results_["padj"], CalibratedTest().fit(cells).results_["padj"])
     assert np.isnan(method.beta_cell_)
     assert not method.converged_
 
@@ -90,7 +103,9 @@ def test_the_cell_network_decides_who_is_heard(study):
     method = MRFDifferentialExpression(cell_network=[(first, second)]).fit(study.adata)
     spread = method.results_.groupby("cell_type")["prior"].std()
     assert (spread[[first, second]] > 0.05).all()
-    assert (spread[others] < 1e-9).all()
+    alone = MRFDifferentialExpression(cell_network=None).fit(study.adata).results_
+    unheard = alone["cell_type"].isin(others)
+    pd.testing.assert_frame_equal(method.results_[unheard], alone[unheard], check_exact=True)
     with pytest.raises(ValueError, match="Did you mean 'complete'"):
         method.set_params(cell_network="compete").fit(study.adata)
 

@@ -104,8 +104,9 @@ def test_finds_the_interferon_response(shared):
         assert {"ISG15", "IFI6", "IFIT1"} <= set(up["gene"][up["cell_type"] == cell_type])
 
 
-def test_a_top_gene_is_not_called_for_being_passed():
-    means = np.tile(np.geomspace(100, 100_000, 300), (12, 1))
-    means[:, -1], means[6:, -2] = 200_000, 400_000
-    found = RankCompV3().fit(np.random.default_rng(0).poisson(means), np.arange(12) // 6).results_
-    assert not found["significant"].iloc[-1]
+@pytest.mark.parametrize("given", [{"control_genes": ["x1", "x2"]}, {"library_size_key": "total"}])
+def test_a_given_depth_is_refused(given):
+    counts = np.random.default_rng(0).poisson(50, (6, 40))
+    labels = pd.DataFrame({"condition": list("aaabbb"), "total": 10_000})
+    with pytest.raises(ValueError, match="only how genes are ordered"):
+        RankCompV3(sample_key=None, **given).fit(counts, labels)

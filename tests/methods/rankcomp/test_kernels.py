@@ -3,8 +3,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
+from skde.methods.calibrated.constants import RANK_SD
 from skde.methods.rankcomp.mccullagh import mccullagh_deltas
-from skde.methods.rankcomp.ranks import ordering_scores, tied_pairs
+from skde.methods.rankcomp.ranks import ordering_scores
 from skde.methods.rankcomp.tables import OrderingTables, stable_count
 
 
@@ -58,11 +59,20 @@ def test_deltas_of_mccullaghs_own_example():
     assert_allclose(deltas, [[1.4505, -1.4505, 0], [1.5026, -1.5026, 0]], atol=5e-5)
 
 
-def test_scores_are_probits_of_the_share_of_reference_genes_outranked():
+def test_scores_equal_equation_15_worked_out_slowly():
     rng = np.random.default_rng(0)
-    values, reference = rng.poisson(3, (5, 60)), rng.random(60) < 0.6
-    gaps = values[:, :, None] - values[:, None, reference]
-    shares = ((gaps > 0).sum(axis=2) + (gaps == 0).sum(axis=2) / 2 + 0.5) / (reference.sum() + 1)
-    assert_allclose(ordering_scores(ranks_of(values), reference), stats.norm.ppf(shares))
-    ties = (values[:, :, None] == values[:, None, :]).sum(axis=(1, 2))
-    assert_array_equal(tied_pairs(ranks_of(values)), ties)
+    values, reference = rng.poisson(rng.lognormal(2, 1.5, (3, 200))), rng.random(200) < 0.6
+    for row, scores in zip(values, ordering_scores(ranks_of(values), reference), strict=True):
+        distinct = np.unique(row)
+        wins = [(v > row[reference]).sum() + (v == row[reference]).sum() / 2 for v in distinct]
+        probits = stats.norm.ppf((np.array(wins) + 0.5) / (reference.sum() + 1))
+        counts = [0]
+        for step in np.diff(probits):
+            counts.append(max(counts[-1] + 1, counts[-1] * np.exp(RANK_SD * step)))
+        assert_allclose(scores, np.array(counts)[distinct.searchsorted(row)])
+
+
+def test_scores_are_the_counts_where_genes_tie():
+    counts = np.random.default_rng(0).poisson(np.geomspace(0.05, 8, 3000), (2, 3000))
+    scores = ordering_scores(ranks_of(counts), np.ones(3000, bool))
+    assert_array_equal(scores[counts < 3], counts[counts < 3])
