@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 import numpy as np
@@ -12,33 +13,38 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from skde.cell_types import Fit, Stages, fit_cell_types, refuse_cells_as_samples
+from skde.cell_types import Fit, Noise, Stages, fit_cell_types, refuse_cells_as_samples
 from skde.data.aggregate import (
-    aggregate,
+    aggregate_cells,
     drop_empty,
     refuse_late_min_cells,
     refuse_unused_min_cells,
 )
 from skde.data.cells import Cells
+from skde.data.contrasts import REST
 from skde.data.covariates import read_covariates
 from skde.data.depth import with_depth
 from skde.data.design import Design, StudyDesign
+from skde.data.detection import Detected
 from skde.data.formula import Formula, parse_formula
 from skde.data.hidden import with_hidden_factors
 from skde.data.labels import AUTO, MIN_CELLS, Labels, keys_of, resolve_labels, skipped_table
 from skde.data.panels import on_unchanged_genes
 from skde.data.profiles import Profiles
+from skde.data.replicates import Replicates
 from skde.data.replication import check_copies, check_independent_samples, check_mixed_samples
 from skde.data.resemblance import Resemblance
 from skde.data.samples import Samples
 from skde.data.support import Support
 from skde.data.thinning import at_equal_depth
+from skde.effects import beyond_threshold, with_sizes
 from skde.matrix.container import Matrix, is_anndata, read_matrix, record_features
 from skde.matrix.csr import as_csr
 from skde.matrix.gene_names import select_genes
 from skde.matrix.values import SCALES
 from skde.parallel import thread_map, threads
 from skde.results import Adjusted, Block, Pooled, contrast_table, result_table, with_padj
+from skde.specificity import differences
 from skde.stats.fdr import benjamini_hochberg
 from skde.validation.limits import RESULT_ROWS, refuse_above
 from skde.validation.parameters import (
@@ -49,6 +55,7 @@ from skde.validation.parameters import (
     PROBABILITY,
     SEED,
     check_parameters,
+    number,
     whole,
 )
 
@@ -103,6 +110,8 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
         The fewest cells that make a pseudobulk sample.
     filter_genes : bool
         Whether to skip, in each cell type, the genes that are too rare to test.
+    min_log2_fold_change : float
+        Test that a change is larger than this, and not merely other than zero (TREAT).
     alpha : float
         The false discovery rate.
     fdr_scope : {"cell_type", "study"}
@@ -151,6 +160,7 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
     n_factors: Any = 0
     min_cells: int = MIN_CELLS
     filter_genes: bool = True
+    min_log2_fold_change: float = 0
     alpha: float = 0.05
     fdr_scope: str = "cell_type"
     n_jobs: int | None = -1
@@ -158,6 +168,7 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
     verbose: bool = False
 
     _seed = 0
+    _noise = Noise({}, None)
     _samples: ClassVar[type[Samples]] = Samples
     __metadata_request__fit: ClassVar = {"groups": True}
     _rules: ClassVar[dict[str, Any]] = {
@@ -173,6 +184,7 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
         "n_factors": whole(0, "auto"),
         "min_cells": whole(0),
         **dict.fromkeys(("filter_genes", "verbose"), FLAG),
+        "min_log2_fold_change": number(0),
         "alpha": PROBABILITY,
         "fdr_scope": ("cell_type", "study"),
         "n_jobs": N_JOBS,
@@ -258,11 +270,10 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
         with threads(self.n_jobs):
             matrix, blocks, attributes = self._test_all(stages, X, y, groups)
             blocks, further = stages.combine(blocks, matrix.genes)
-            if self.input_scale == "log":
-                name, factor = "log2_fold_change", np.log2(matrix.log_base)
-                blocks = [b.with_columns(**{name: b.columns[name] * factor}) for b in blocks]
+            to_log2 = np.log2(matrix.log_base) if self.input_scale == "log" else 1
+            blocks = self._sized(blocks, to_log2)
             self.results_ = result_table(blocks, matrix.genes, self.alpha)
-        for name, value in {**attributes, **further}.items():
+        for name, value in {"_noise": Noise({}, None), **attributes, **further}.items():
             setattr(self, name, value)
         record_features(self, matrix)
         self.n_pools_ = getattr(X, "attrs", {}).get("n_pools")
@@ -275,6 +286,32 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
             return super().transform(X)
         return select_genes(X, self.get_feature_names_out(), self.layer, self.gene_key)
 
+    def compare_cell_types(self, reference: Any = REST) -> pd.DataFrame:
+        """Test whether each gene's change differs between a cell type and the others.
+
+        A gene that is called in one type and not in another may well change alike in both. This
+        tests the difference itself, and allows for the donors that the types share.
+
+        Parameters
+        ----------
+        reference : "rest" or a cell type
+            What to compare with. The rest is the precision-weighted mean of the other types in
+            which the gene was tested.
+
+        Returns
+        -------
+        DataFrame
+            Like ``results_``, under the fit's ``alpha``, ``fdr_scope`` and threshold. The fold
+            change is the type's own, ``log2_fold_change_test``, less the reference's.
+        """
+        replicates = self._replicates()
+        genes = pd.Index(self.results_["gene"].iloc[: len(self.scores_)])
+        with threads(self.n_jobs):
+            blocks = differences(self.results_, self._noise.df, replicates, reference)
+            blocks = DifferentialExpression._combine(self, blocks, genes).blocks
+            table = result_table(self._sized(blocks, 1), genes, self.alpha)
+        return table.drop(columns=["mean_reference", "mean_test"])
+
     def _test_all(
         self, stages: Stages, X: Any, y: Any, groups: Any
     ) -> tuple[Matrix, list[Block], dict[str, Any]]:
@@ -283,11 +320,14 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
         labels, formula = self.read_labels(X, y, groups)
         refuse_late_min_cells(self.min_cells, X, labels)
         matrix, size_key = matrix.declared(self.input_scale), self._size_key(X)
+        cells: Detected | None
         if stages.by_cell:
             refuse_unused_min_cells(self.min_cells, "cells are tested one by one")
             matrix = as_csr(matrix)
+            cells = Detected(matrix.values)
         else:
-            sums, labels = aggregate(matrix, labels, self.input_scale, self.min_cells, size_key)
+            options = self.input_scale, self.min_cells, size_key
+            sums, labels, cells = aggregate_cells(matrix, labels, *options)
             matrix = replace(matrix, values=sums)
             labels = drop_empty(sums, labels) if self.input_scale != "log" else labels
             check_copies(sums, labels)
@@ -298,7 +338,9 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
         donor = labels.donor
         if self.unit == "cell":  # the user has accepted that the rows depend on each other
             labels = replace(labels, donor=None)
-        blocks, skipped, attributes = fit_cell_types(stages, matrix, labels, study, self.verbose)
+        blocks, skipped, attributes = fit_cell_types(
+            stages, matrix, labels, study, cells, self.verbose
+        )
         if labels.sample is None and not stages.by_cell:
             refuse_cells_as_samples(blocks)
         attributes["contrasts_"] = contrast_table(study.specs, study.table)
@@ -340,6 +382,28 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
             if mended is not labels:
                 return self._design(stages, matrix, mended, self._checked_formula(stages, mended))
         return labels, study
+
+    def _replicates(self) -> dict[Any, Replicates]:
+        check_is_fitted(self)
+        if self._noise.replicates is None:
+            raise ValueError(
+                "This needs the samples' counts, which a fit does not have if it was read from a "
+                "pickle or given precomputed evidence. Fit again, on the counts."
+            )
+        return self._noise.replicates
+
+    def _sized(self, blocks: list[Block], to_log2: float) -> list[Block]:
+        """Add the columns on the size of each change, and test it against any threshold."""
+        blocks = thread_map(partial(with_sizes, to_log2=to_log2), blocks)
+        if not self.min_log2_fold_change:
+            return blocks
+        if lacking := [b for b in blocks if len(b.genes) and "lfc_se" not in b.columns]:
+            raise ValueError(
+                f"min_log2_fold_change needs a standard error, and {self._title()} gives none for "
+                f"{lacking[0].contrast!r}. Test one effect at a time, with a method such as Limma."
+            )
+        test = partial(beyond_threshold, threshold=self.min_log2_fold_change)
+        return [block for own in thread_map(test, self._families(blocks)) for block in own]
 
     def _size_key(self, X: Any) -> str | None:
         return self.library_size_key or getattr(X, "attrs", {}).get("library_size_key")

@@ -9,9 +9,11 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from skde.data.design import Contrast, Design, StudyDesign
+from skde.data.detection import Detected, detected_shares
 from skde.data.labels import Labels, Skipped
 from skde.data.profiles import TOO_RARE, Profiles
-from skde.data.replication import check_donors
+from skde.data.replicates import Replicates
+from skde.data.replication import check_donors, donor_codes
 from skde.data.sides import side_sizes
 from skde.data.support import Support
 from skde.matrix.container import Matrix
@@ -40,6 +42,21 @@ class Stages(Generic[Fit]):
     combine: Callable[[list[Block], pd.Index], Adjusted]
 
 
+class Noise(NamedTuple):
+    """What later questions need beyond the table: each block's df, and each cell type's samples."""
+
+    df: dict[tuple[str, Any], np.ndarray | float]
+    replicates: dict[Any, Replicates] | None
+    has_joint_tests: bool = False
+
+    def __reduce__(self) -> tuple:
+        """Keep the donors' data out of pickles, which stay small and can be passed around."""
+        return Noise, (self.df, None, self.has_joint_tests)
+
+    def __deepcopy__(self, memo: dict) -> "Noise":
+        return self
+
+
 class _Summary(NamedTuple):
     """What a block needs of a cell type's profiles, which are too large to keep."""
 
@@ -57,10 +74,18 @@ class _Summary(NamedTuple):
 
 
 def fit_cell_types(
-    stages: Stages, matrix: Matrix, labels: Labels, study: StudyDesign, verbose: bool
+    stages: Stages,
+    matrix: Matrix,
+    labels: Labels,
+    study: StudyDesign,
+    cells: Detected | None,
+    verbose: bool,
 ) -> tuple[list[Block], list[Skipped], dict[str, Any]]:
     """Return the blocks (by contrast, then cell type), what was left out, and fitted attributes."""
     cell_types = labels.table.groupby(labels.cell_type, observed=True).indices
+    kept: dict[Any, Replicates] = {}
+    tested: dict[Any, tuple[np.ndarray, Design]] = {}
+    donors = None if stages.by_cell else donor_codes(labels)
 
     def test(cell_type: Any) -> tuple[Any, list[_Summary], list[Skipped]]:
         rows, design, skipped = study.restrict(cell_types[cell_type])
@@ -70,6 +95,9 @@ def fit_cell_types(
             data = stages.profiles(matrix, labels.rows[rows], design)
             if data.genes.size:
                 fit, summaries = stages.test(data, data.design), _summaries(cell_type, data)
+                tested[cell_type] = labels.rows[rows], design
+                if donors is not None:
+                    kept[cell_type] = Replicates.of(data, donors[rows])
             else:
                 skipped.append(Skipped(data.why_no_genes()))
         progress.update()
@@ -93,9 +121,16 @@ def fit_cell_types(
     place = {spec.name: i for i, spec in enumerate(study.specs)}
     pairs.sort(key=lambda pair: place[pair[0].contrast])
     blocks = thread_map(lambda pair: pair[0].block(pair[1]), pairs)
+    if cells is not None:
+        shares = detected_shares(cells, tested)
+        for at, block in enumerate(blocks):
+            own = shares.pop((block.contrast, block.cell_type))
+            blocks[at] = block.with_columns(**{name: own[name][block.genes] for name in own})
     emptied = {row.cell_type for row in labels.skipped} - {"", *map(str, ordered)}
     skipped += [Skipped("no sample is left", cell_type=name) for name in sorted(emptied)]
-    return blocks, [*labels.skipped, *skipped], dict(attributes)
+    df = {(block.contrast, block.cell_type): _df(block) for block in blocks}
+    noise = Noise(df, kept, study.has_joint_tests)
+    return blocks, [*labels.skipped, *skipped], {**attributes, "_noise": noise}
 
 
 def refuse_cells_as_samples(blocks: list[Block]) -> None:
@@ -108,6 +143,11 @@ def refuse_cells_as_samples(blocks: list[Block]) -> None:
             "filter for samples. If the rows are single cells, name their samples with "
             "sample_key, or set unit='cell'. If they are samples, set filter_genes=False."
         )
+
+
+def _df(block: Block) -> np.ndarray | float:
+    found = block.statistics
+    return np.inf if found.df is None or found.standard_error is None else found.df
 
 
 def _summaries(cell_type: Any, data: Profiles) -> list[_Summary]:

@@ -15,6 +15,11 @@ from skde.parallel import thread_map
 from skde.pipeline import final_method
 from skde.stats.tails import p_from_z
 
+_SHARED_COLUMNS = (
+    *("lfc_se", "ci_low", "ci_high", "shrunk_log2_fold_change"),
+    *("detected_reference", "detected_test"),
+)
+
 
 class Residuals(NamedTuple):
     """Weighted residuals over each gene's residual standard deviation, rows by genes.
@@ -176,7 +181,8 @@ def result_table(blocks: list[Block], genes: pd.Index, alpha: float) -> pd.DataF
         "n_test": lambda: np.repeat([block.sizes[1] for block in blocks], n_genes),
         "status": statuses,
     }
-    for name in dict.fromkeys(name for block in blocks for name in block.columns):
+    names = dict.fromkeys(name for block in blocks for name in block.columns)
+    for name in (*(name for name in _SHARED_COLUMNS if name in names), *names):
         makers.setdefault(name, partial(numbers, name))
     table = dict(zip(makers, thread_map(lambda make: make(), makers.values()), strict=True))
     table["significant"] = table["padj"] <= alpha

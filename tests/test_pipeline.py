@@ -13,6 +13,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import FunctionTransformer
 
 from skde import Limma, Pipeline, PseudoBulk
+from tests.common.methods import from_sums
 from tests.studies import make_cells
 
 BUILDERS = {
@@ -41,7 +42,8 @@ def routing(request):
 
 
 def assert_same(pipe, method):
-    pd.testing.assert_frame_equal(pipe[-1].results_, method.results_, check_exact=True)
+    tables = (from_sums(own.results_) for own in (pipe[-1], method))
+    pd.testing.assert_frame_equal(*tables, check_exact=True)
 
 
 @pytest.mark.parametrize("output", ["default", "pandas"])

@@ -60,7 +60,18 @@ def demo(warned: list[str], out: Path) -> None:
     multiple=True,
     metavar="TEXT",
     help="What to test in place of the condition: a term of the design, COLUMN,TEST,REFERENCE, "
-    "or omnibus. May be repeated.",
+    "omnibus, or a simple effect such as 'condition | time=24h'. May be repeated.",
+)
+@click.option(
+    "--min-log2-fold-change", type=float, help="Call only changes shown to be larger than this."
+)
+@click.option(
+    "--compare-cell-types",
+    metavar="rest|TYPE",
+    help="Test whether each change differs from that in the other cell types, or in one.",
+)
+@click.option(
+    "--detected", is_flag=True, help="Add the share of cells that express each gene. Loads INPUT."
 )
 @click.option("--gene-sets", type=options.FILE, help="A GMT file to test for enrichment.")
 @options.networks
@@ -95,6 +106,29 @@ def audit(warned: list[str], **given: Any) -> None:
     from skde.cli.benchmarks import run_audit
 
     run_audit(given, warned)
+
+
+@main.command(context_settings={"default_map": {"methods": ["mrf"]}})
+@options.out
+@click.option("--reference", metavar="LEVEL", help="The baseline condition.  [default: the first]")
+@options.sizes("--n-donors", default="4,8,16", help="Donors in each condition.  [default: 4,8,16]")
+@options.sizes("--n-cells", help="Cells of one type in a sample, on average.  [default: as now]")
+@click.option(
+    "--effect-size", type=float, help="The log2 fold change to find.  [default: 0.5 to 1.5]"
+)
+@options.study
+@options.harness
+@options.networks
+@options.file_hints
+@click.pass_obj
+def plan(warned: list[str], **given: Any) -> None:
+    """Predict the power of a study with more donors or cells than the pilot INPUT.
+
+    The command writes plan.tsv, plan.png and plan.json.
+    """
+    from skde.cli.benchmarks import run_plan
+
+    run_plan(given, warned)
 
 
 @main.command()

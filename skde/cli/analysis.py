@@ -6,7 +6,8 @@ from typing import Any
 import click
 from anndata import AnnData
 
-from skde.cli.findings import ENRICHMENT, FILES, show_findings, stale_findings, write_findings
+from skde.cli.findings import FILES, show_findings, stale_findings, write_findings
+from skde.cli.follow_up import FILES_OF, OPTIONAL, follow_up, show_follow_up, write_follow_up
 from skde.cli.inputs import open_study, show_samples
 from skde.cli.messages import step
 from skde.cli.options import NONE
@@ -16,7 +17,6 @@ from skde.cli.settings import add_networks, make_estimators
 from skde.cli.spelling import read_contrast
 from skde.data.contrasts import reference_first
 from skde.data.labels import N_CELLS, Labels
-from skde.enrichment import over_representation
 from skde.introspection import tests_cells
 from skde.io import read_gene_sets
 from skde.pseudobulk import PseudoBulk
@@ -28,15 +28,18 @@ _SOURCES = ("input", "metadata", "layer", "gene_network", "cell_network", "gene_
 def run_analysis(given: dict[str, Any], warned: list[str]) -> None:
     """Check all that is cheap to check, then read the counts once, fit, and write."""
     out, name = given["out"], given["method"]
-    check_outputs(out, [*FILES, *[ENRICHMENT] * bool(given["gene_sets"])], given.values())
-    method = make_estimators([name], given["settings"])[name]
+    asked = [file for option, files in FILES_OF.items() if given[option] for file in files]
+    check_outputs(out, [*FILES, *asked], given.values())
+    threshold = [f"{key}={given[key]}" for key in ["min_log2_fold_change"] if given[key]]
+    method = make_estimators([name], [*given["settings"], *threshold])[name]
     add_networks({name: method}, given)
     gene_sets = given["gene_sets"] and read_gene_sets(given["gene_sets"])
 
     by_cell = tests_cells(method)
     independent = (given["sample"] or "").strip().lower() == NONE
     # Unless its rows are summed first, the fit and the report would each read the file.
-    adata, shared = open_study(given, backed=not by_cell and not independent)
+    in_memory = by_cell or independent or given["detected"]
+    adata, shared = open_study(given, backed=not in_memory)
     contrasts = [read_contrast(text, adata.obs.columns) for text in given["contrasts"]]
     method.set_params(**shared, reference=given["reference"], contrast=contrasts or None)
     method.verbose = method.verbose or sys.stderr.isatty()
@@ -44,7 +47,7 @@ def run_analysis(given: dict[str, Any], warned: list[str]) -> None:
     _check_reference(method, labels)
     _check_labels(method, adata)
 
-    if by_cell or labels.sample is None:
+    if in_memory or labels.sample is None:
         data = adata
         method.layer = given["layer"]
     else:
@@ -52,11 +55,14 @@ def run_analysis(given: dict[str, Any], warned: list[str]) -> None:
         data = sum_cells(adata, method, given["layer"])
     step(f"Testing with {name}")
     method.fit(data)
-    enrichment = over_representation(method, gene_sets, alpha=method.alpha) if gene_sets else None
     answers = examine_samples(method, adata, data)
+    if given["detected"] and "detected_test" not in method.results_:
+        raise click.ClickException("--detected counts cells, but the rows of INPUT are samples.")
+    tables = follow_up(method, gene_sets, given["compare_cell_types"])
 
     step("Writing the results and the report")
-    with staged(out, [ENRICHMENT], stale_findings(out, enrichment is not None)) as folder:
+    with staged(out, OPTIONAL, stale_findings(out, asked)) as folder:
+        write_follow_up(folder, tables)
         write_findings(
             folder,
             method,
@@ -64,10 +70,11 @@ def run_analysis(given: dict[str, Any], warned: list[str]) -> None:
             warned,
             title=f"Differential expression in {given['input'].resolve().name}",
             sources={key: given[key] for key in _SOURCES if given[key] is not None},
-            enrichment=enrichment,
+            enrichment=tables.get("enrichment"),
             samples=answers,
         )
     show_findings(method)
+    show_follow_up(method, tables)
     show_answers(answers)
 
 

@@ -1,4 +1,4 @@
-"""``skde audit`` and ``skde compare``: score methods where the truth is known."""
+"""``skde audit``, ``plan`` and ``compare``: score methods where the truth is known."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,24 +17,18 @@ from skde.cli.settings import add_networks, make_estimators
 from skde.introspection import tests_cells
 from skde.io import write_tsv
 from skde.io.parsing.source import require
-from skde.plotting import comparison_boxplot
+from skde.plotting import comparison_boxplot, power_curve
 from skde.report.summaries import parameters
-from skde.simulation import audit, compare, summarize
+from skde.simulation import audit, compare, plan, summarize
 
 _SUFFIXES = (".tsv", "_repeats.tsv", ".png", ".json")
 
 
 def run_audit(given: dict[str, Any], warned: list[str]) -> None:
     """Shuffle the user's donors, spike effects into their counts, and score each method."""
-    methods = _prepare("audit", given)
-    add_networks(methods, given)
-    adata, shared = open_study(given, backed=True)
-    for method in methods.values():
-        method.set_params(**shared, layer=given["layer"], reference=given["reference"])
-    first = next(iter(methods.values()))
-    show_samples(adata, first, tests_cells(first))
+    methods, adata = _open("audit", given)
     step(f"Fitting to {given['repeats']} shuffles of the donors")
-    rows = audit(methods, adata, **_harness(given))
+    rows = audit(methods, adata, per_repeat=True, **_harness(given))
     _finish("audit", given["out"], rows, "power", methods, warned)
     click.echo(
         "\nnull: nothing differs, so its FDR is the chance of any call. shared: spiked effects "
@@ -42,13 +36,43 @@ def run_audit(given: dict[str, Any], warned: list[str]) -> None:
     )
 
 
+def run_plan(given: dict[str, Any], warned: list[str]) -> None:
+    """Draw larger studies like the pilot, and score each method at each size."""
+    methods, adata = _open("plan", given)
+    step(f"Fitting to {given['repeats']} draws of each size")
+    options = {k: given[k] for k in ("n_donors", "n_cells", "effect_size") if given[k] is not None}
+    table = plan(methods, adata, **options, **_harness(given))
+    figure = Figure((7, 4.2), layout="constrained")
+    power_curve(table, ax=figure.subplots())
+    with staged(given["out"]) as folder:
+        write_tsv(table, folder / "plan.tsv")
+        figure.savefig(folder / "plan.png", dpi=130)
+        settings = {name: parameters(method) for name, method in methods.items()}
+        write_record(folder / "plan.json", warned, parameters=settings)
+    shown = table.set_index(["method", "n_donors"]).drop(columns=["error", "fdr_se"])
+    show_table("Means over the repeats", shown.dropna(axis=1, how="all").round(3))
+
+
 def run_comparison(given: dict[str, Any], warned: list[str]) -> None:
     """Simulate each scenario repeatedly, and score each method on the same draws."""
     methods = _prepare("compare", given)
     step(f"Fitting to {given['repeats']} draws of {', '.join(given['scenarios'])}")
     with _cluster(given["scheduler"]):
-        rows = compare(methods, list(dict.fromkeys(given["scenarios"])), **_harness(given))
+        rows = compare(
+            methods, list(dict.fromkeys(given["scenarios"])), per_repeat=True, **_harness(given)
+        )
     _finish("compare", given["out"], rows, "tpr", methods, warned)
+
+
+def _open(command: str, given: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    methods = _prepare(command, given)
+    add_networks(methods, given)
+    adata, shared = open_study(given, backed=True)
+    for method in methods.values():
+        method.set_params(**shared, layer=given["layer"], reference=given["reference"])
+    first = next(iter(methods.values()))
+    show_samples(adata, first, tests_cells(first))
+    return methods, adata
 
 
 def _prepare(command: str, given: dict[str, Any]) -> dict[str, Any]:
@@ -61,7 +85,7 @@ def _prepare(command: str, given: dict[str, Any]) -> dict[str, Any]:
 
 def _harness(given: dict[str, Any]) -> dict[str, Any]:
     own = {name: given[name] for name in ("repeats", "n_jobs", "random_state")}
-    return own | {"per_repeat": True, "cache": given["out"] / CACHE}
+    return own | {"cache": given["out"] / CACHE}
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Print and save what a fit found."""
 
 import warnings
+from collections.abc import Collection
 from pathlib import Path
 from textwrap import indent
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import click
 import pandas as pd
 
+from skde.cli.follow_up import OPTIONAL
 from skde.cli.messages import show_table, translate
 from skde.cli.outputs import is_recorded, write_record
 from skde.cli.samples import messages
@@ -17,19 +19,19 @@ from skde.report import write_report
 from skde.report.summaries import parameters, skipped_lines
 
 FILES = ("results.tsv", "results.xlsx", "report.html", "run.json")
-ENRICHMENT = "enrichment.tsv"
 _FITTED = ("gamma_", "beta_gene_", "beta_cell_", "converged_", "n_matched_genes_")
 
 
-def stale_findings(out: Path, rewritten: bool) -> list[Path]:
+def stale_findings(out: Path, rewritten: Collection[str] = ()) -> list[Path]:
     """Return the earlier run's files that this one will not replace, unless they were edited."""
-    file = out / ENRICHMENT
-    if rewritten or not file.exists():
-        return []
-    if is_recorded(file, out / "run.json"):
-        return [file]
-    warnings.warn(f"{file} is not from this run. It may be your own, so it stays.", stacklevel=1)
-    return []
+    stale = []
+    for file in (out / name for name in OPTIONAL if name not in rewritten):
+        if is_recorded(file, out / "run.json"):
+            stale.append(file)
+        elif file.exists():
+            message = f"{file} is not from this run. It may be your own, so it stays."
+            warnings.warn(message, stacklevel=1)
+    return stale
 
 
 def show_findings(method: Any) -> None:
@@ -66,8 +68,6 @@ def write_findings(
     """Write ``FILES``. ``sources`` names the files, and the layer, that the method was given."""
     write_tsv(method, folder / "results.tsv")
     write_xlsx(method, folder / "results.xlsx")
-    if enrichment is not None:
-        write_tsv(enrichment, folder / ENRICHMENT)
     # The report is passed around, and the paths would tell of its author's folders.
     details = {name: getattr(source, "name", source) for name, source in sources.items()}
     write_report(

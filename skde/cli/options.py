@@ -57,6 +57,14 @@ def _cell_network(context: click.Context, option: click.Parameter, text: str | N
     return FILE.convert(text, option, context)
 
 
+def _sizes(context: click.Context, option: click.Parameter, text: str | None) -> list[int] | None:
+    try:
+        return None if text is None else [int(part) for part in text.split(",")]
+    except ValueError:
+        raise click.BadParameter(f"takes whole numbers such as 4,8,16, not {text!r}.") from None
+
+
+sizes = partial(click.option, metavar="N,N,...", callback=_sizes)
 out = click.option("--out", type=FOLDER, required=True, help="The folder to write to.")
 study = _together(
     click.argument("input", type=click.Path(exists=True, path_type=Path)),

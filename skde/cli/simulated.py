@@ -9,7 +9,8 @@ import pandas as pd
 
 from skde import MRFDifferentialExpression, RankCompV3
 from skde.cli.analysis import sum_cells
-from skde.cli.findings import ENRICHMENT, FILES, stale_findings, write_findings
+from skde.cli.findings import FILES, stale_findings, write_findings
+from skde.cli.follow_up import OPTIONAL
 from skde.cli.inputs import show_samples
 from skde.cli.messages import show_table, step
 from skde.cli.outputs import check_outputs, staged
@@ -42,7 +43,7 @@ def run_demo(out: Path, warned: list[str]) -> None:
     scores = counts.assign(fdr=scores["fdr"], power=scores["tpr"])
 
     step("Writing the results and the report")
-    with staged(out, [ENRICHMENT], stale_findings(out, rewritten=False)) as folder:
+    with staged(out, OPTIONAL, stale_findings(out)) as folder:
         study.adata.write_h5ad(folder / _STUDY)
         write_tsv(study.gene_network, folder / _NETWORK)
         write_tsv(study.truth, folder / _TRUTH)

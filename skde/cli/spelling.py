@@ -7,6 +7,7 @@ import pandas as pd
 
 from skde.cli.options import NONE, OPTIONS
 from skde.cli.settings import literal
+from skde.data.contrasts import split_simple
 from skde.data.formula import quote
 from skde.data.labels import AUTO, DEFAULT_KEYS
 from skde.io.parsing.names import fold
@@ -55,7 +56,11 @@ def respell(formula: str, columns: pd.Index) -> str:
 
 
 def read_contrast(text: str, columns: pd.Index) -> Any:
-    """Read COLUMN,TEST,REFERENCE, a dict of weights, or the name of a term."""
+    """Read COLUMN,TEST,REFERENCE, a dict of weights, the name of a term, or a simple effect."""
+    if find_column(text, columns) is None and (simple := split_simple(text)) and "[" not in text:
+        effect = read_contrast(simple[0], columns)
+        at = {find_column(name, columns) or name: value for name, value in simple[1].items()}
+        return (*effect, at) if isinstance(effect, tuple) else (effect, at)
     first, *levels = (part.strip() for part in text.split(","))
     column = find_column(first, columns)
     if column is not None:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from skde.data.depth import library_sizes
+from skde.data.detection import Detected
 from skde.data.labels import (
     DEFAULT_KEYS,
     MIN_CELLS,
@@ -18,6 +19,7 @@ from skde.data.labels import (
 )
 from skde.data.spelling import as_levels
 from skde.matrix.container import Matrix
+from skde.matrix.detection import sum_and_count
 from skde.matrix.sums import sum_rows
 from skde.matrix.values import COUNTS
 from skde.validation.limits import DENSE_VALUES, refuse_above
@@ -27,6 +29,18 @@ def aggregate(
     matrix: Matrix, labels: Labels, scale: str, min_cells: int, size_key: str | None = None
 ) -> tuple[np.ndarray, Labels]:
     """Sum counts, or average other scales; rows that are samples already pass through."""
+    return aggregate_cells(matrix, labels, scale, min_cells, size_key, detect=False)[:2]
+
+
+def aggregate_cells(
+    matrix: Matrix,
+    labels: Labels,
+    scale: str,
+    min_cells: int,
+    size_key: str | None,
+    detect: bool = True,
+) -> tuple[np.ndarray, Labels, Detected | None]:
+    """Do as `aggregate`; if the rows are cells, also count those that express each gene."""
     codes, first, samples = sample_labels(labels)
     n_rows = np.bincount(codes)
     if size_key is not None:
@@ -43,11 +57,15 @@ def aggregate(
     renumbered[samples.rows] = np.arange(len(samples.rows))
     row_codes = np.full(matrix.values.shape[0], -1)
     row_codes[labels.rows] = renumbered[codes]
-    sums, flags = sum_rows(matrix.values, row_codes, len(samples.rows))
+    if detect and _are_cells(labels, codes):
+        sums, flags, counts = sum_and_count(matrix.values, row_codes, len(samples.rows))
+        detected = Detected(counts.astype(np.float32, copy=False), n_rows[samples.rows])
+    else:
+        (sums, flags), detected = sum_rows(matrix.values, row_codes, len(samples.rows)), None
     matrix.check(flags, scale)
     if scale not in COUNTS:
         sums /= n_rows[samples.rows, None]
-    return sums, replace(samples, rows=np.arange(len(sums)))
+    return sums, replace(samples, rows=np.arange(len(sums))), detected
 
 
 def drop_empty(values: np.ndarray, labels: Labels) -> Labels:
@@ -80,7 +98,7 @@ def cell_limit(labels: Labels, codes: np.ndarray, min_cells: int) -> int:
     if _counts_cells(labels, codes):
         # The default must not undo a lower limit that was set when the rows were first summed.
         return min_cells if is_summed or min_cells != MIN_CELLS else 0
-    if is_summed and not (labels.summed or _names_each_row(labels, codes)):
+    if _are_cells(labels, codes):
         return min_cells
     refuse_unused_min_cells(min_cells, f"the rows are samples, with no counts in {N_CELLS!r}")
     return 0
@@ -122,6 +140,12 @@ def sample_labels(labels: Labels) -> tuple[np.ndarray, np.ndarray, Labels]:
         samples[N_CELLS] = np.bincount(codes, sizes).astype(int)
     rows, varying = np.arange(len(first)), [*labels.varying, *varying]
     return codes, first, replace(labels, table=samples, rows=rows, varying=tuple(varying))
+
+
+def _are_cells(labels: Labels, codes: np.ndarray) -> bool:
+    if labels.summed or codes.max() + 1 == len(codes):
+        return False
+    return not (_counts_cells(labels, codes) or _names_each_row(labels, codes))
 
 
 def _counts_cells(labels: Labels, codes: np.ndarray) -> bool:

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 from math import isfinite
 from numbers import Real
 from typing import Any
@@ -21,13 +22,17 @@ VERSUS = " vs "
 
 @dataclass(frozen=True)
 class Levels:
-    """Compare levels of a factor, given by their codes; if ``joint``, test that all are equal."""
+    """Compare levels of a factor, given by their codes; if ``joint``, test that all are equal.
+
+    ``at`` holds other columns at a level or an amount, which makes it a simple effect.
+    """
 
     name: str
     factor: str
     test: tuple[int, ...]
     reference: tuple[int, ...]
     joint: bool = False
+    at: tuple[tuple[str, Any], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,9 @@ def read_specifications(
     for spec in single_contrasts(contrast, table):
         if spec is None or (isinstance(spec, str) and spec == OMNIBUS and spec not in table):
             specs += _each_level(table, condition, condition, reference, joint=bool(spec))
+        elif (simple := split_simple(spec)) and not _is_named(spec, table, model):
+            for effect in read_specifications(simple[0], table, condition, None, model):
+                specs += _simple_effects(effect, simple[1], table, model)
         elif isinstance(spec, tuple):
             specs.append(_from_tuple(spec, table, condition))
         elif isinstance(spec, str) and spec in table and table[spec].dtype == "category":
@@ -88,6 +96,61 @@ def read_specifications(
     if not names or len(set(names)) < len(names):
         raise ValueError(f"contrast must name each test once, but it names: {listing(names)}.")
     return specs
+
+
+def split_simple(spec: Any) -> tuple[Any, Mapping[str, Any]] | None:
+    """Split a simple effect into the comparison and where it is made; None stands for each level.
+
+    It is a tuple that ends in a dict, or text such as ``"drug | time=24h, sex"``.
+    """
+    if isinstance(spec, tuple) and len(spec) > 1 and isinstance(spec[-1], Mapping):
+        return spec[0] if len(spec) == 2 else spec[:-1], spec[-1]
+    if not (isinstance(spec, str) and "|" in spec):
+        return None
+    effect, _, where = spec.partition("|")
+    pairs = (part.partition("=") for part in where.split(","))
+    return effect.strip(), {
+        key.strip(): value.strip() if is_set else None for key, is_set, value in pairs
+    }
+
+
+def _is_named(spec: Any, table: pd.DataFrame, model: ModelMatrix | None) -> bool:
+    return isinstance(spec, str) and spec in [*table, *(model.names if model else [])]
+
+
+def _simple_effects(
+    effect: Levels | Coefficients, at: Mapping, table: pd.DataFrame, model: ModelMatrix | None
+) -> list[Levels]:
+    if not isinstance(effect, Levels) or effect.joint or not at:
+        raise ValueError(
+            f"A simple effect compares two levels of a factor at a value of another column, as in "
+            f"'condition | time=24h'. That does not apply to {effect.name!r}."
+        )
+    terms = model.formula.terms.values() if model else []
+    choices = []
+    for column, value in at.items():
+        if column == effect.factor or not any({column, effect.factor} <= set(t) for t in terms):
+            raise ValueError(
+                f"The design gives {effect.factor!r} one effect whatever {column!r} is. For a "
+                f"simple effect it needs their interaction: '~ {column} * {effect.factor}'."
+            )
+        choices.append([(column, own) for own in _held_values(table[column], value)])
+    names = {own: ", ".join(f"{k}={v}" for k, v in own) for own in product(*choices)}
+    return [replace(effect, name=f"{effect.name} at {names[own]}", at=own) for own in names]
+
+
+def _held_values(column: pd.Series, value: Any) -> list:
+    if column.dtype == "category":
+        levels = column.cat.categories
+        what = f"level of {column.name!r}:"
+        return list(levels) if value is None else [levels[position(what, value, levels)]]
+    amount = pd.to_numeric(str(value), errors="coerce")
+    if not column.min() <= amount <= column.max():
+        raise ValueError(
+            f"The column {column.name!r} is a slope, so a simple effect needs a number from "
+            f"{column.min():g} to {column.max():g}, not {value!r}. For levels, put it in C()."
+        )
+    return [amount]
 
 
 def _check_reference_is_used(

@@ -124,6 +124,8 @@ class StudyDesign:
         self.model = ModelMatrix(formula, self.table, as_given) if formula else None
         self.specs = read_specifications(contrast, self.table, condition, reference, self.model)
         factors = dict.fromkeys(s.factor for s in self.specs if isinstance(s, Levels))
+        held = (name for s in self.specs if isinstance(s, Levels) for name, _ in s.at)
+        self.held = [name for name in dict.fromkeys(held) if self.table[name].dtype == "category"]
         self.codes = {name: self.table[name].cat.codes.to_numpy(np.int64) for name in factors}
         self.block = formula.block if formula else None
         self.blocks = combine_codes(labels.table[[self.block]])[0] if self.block else None
@@ -193,7 +195,7 @@ class StudyDesign:
         specs, skipped = [], []
         sizes = {n: np.bincount(c[rows], minlength=c.max() + 1) for n, c in self.codes.items()}
         for spec in self.specs:
-            if isinstance(spec, Levels) and (lack := self._lack(spec, sizes)):
+            if isinstance(spec, Levels) and (lack := self._lack(spec, rows, sizes)):
                 skipped.append(Skipped(lack, spec.name))
             else:
                 specs.append(spec)
@@ -202,14 +204,18 @@ class StudyDesign:
         rows = self._without_lone_levels(rows, specs, sizes)
 
         groups = np.zeros(len(rows), np.int64)
-        for codes in self.codes.values():
+        for codes in (
+            *self.codes.values(),
+            *(self.table[n].cat.codes.to_numpy() for n in self.held),
+        ):
             groups = np.unique(groups * (codes.max() + 1) + codes[rows], return_inverse=True)[1]
         leaders = rows[np.unique(groups, return_index=True)[1]]
         columns, kept, aliases = None, np.ones(len(leaders), bool), np.empty((len(leaders), 0))
         if self.model is not None:
             kept, aliases = _independent_columns(self.model.values[rows])
             columns = self.model.values[np.ix_(rows, kept)]
-        means = {name: self._level_means(name, rows, leaders) for name in self.codes}
+        asked = {(s.factor, s.at) for s in specs if isinstance(s, Levels)}
+        means = {key: self._level_means(*key, rows, leaders) for key in asked}
 
         contrasts, group_sizes = [], np.bincount(groups)
         for spec in specs:
@@ -233,9 +239,12 @@ class StudyDesign:
         design = Design(groups, contrasts, self.replicates[rows], blocks, columns)
         return rows, design if contrasts else None, skipped
 
-    def _lack(self, spec: Levels, sizes: dict[str, np.ndarray]) -> str | None:
+    def _lack(self, spec: Levels, rows: np.ndarray, sizes: dict[str, np.ndarray]) -> str | None:
         """Say so if a side of the comparison has too few replicates."""
         counts = sizes[spec.factor]
+        if spec.at:
+            within = rows[self._is_at(spec.at, rows)]
+            counts = np.bincount(self.codes[spec.factor][within], minlength=len(counts))
         sides = [counts[list(side)] for side in (spec.test, spec.reference)]
         if spec.joint:
             enough = (counts >= MIN_REPLICATES).sum() >= 2
@@ -247,6 +256,13 @@ class StudyDesign:
         found = ", ".join(f"{levels[i]} has {counts[i]}" for i in (*spec.test, *spec.reference)[:8])
         return f"needs {MIN_REPLICATES} replicates on each side, but {found}"
 
+    def _is_at(self, at: tuple, rows: np.ndarray) -> np.ndarray:
+        """Mark the rows that have the levels at which a simple effect is taken."""
+        matches = [
+            (self.table[name] == own).to_numpy()[rows] for name, own in at if name in self.held
+        ]
+        return np.all([np.ones(len(rows), bool), *matches], axis=0)
+
     def _without_lone_levels(
         self, rows: np.ndarray, specs: list, sizes: dict[str, np.ndarray]
     ) -> np.ndarray:
@@ -256,23 +272,29 @@ class StudyDesign:
             rows = rows[sizes[name][self.codes[name][rows]] >= MIN_REPLICATES]
         return rows
 
-    def _level_means(self, factor: str, rows: np.ndarray, leaders: np.ndarray) -> np.ndarray:
+    def _level_means(
+        self, factor: str, at: tuple, rows: np.ndarray, leaders: np.ndarray
+    ) -> np.ndarray:
         """Return the design row that stands for each group's level of ``factor``."""
         if self.model is None:
             return _one_way(np.arange(len(leaders)), len(leaders))
-        return self.model.level_means(factor, rows)[self.codes[factor][leaders]]
+        return self.model.level_means(factor, rows[self._is_at(at, rows)], at)[
+            self.codes[factor][leaders]
+        ]
 
     def _contrast(
         self,
         spec: Levels | Coefficients,
-        means: dict[str, np.ndarray],
+        means: dict[tuple, np.ndarray],
         leaders: np.ndarray,
         sizes: np.ndarray,
     ) -> Contrast:
         if isinstance(spec, Coefficients):
             everyone = np.arange(len(leaders))
             return Contrast(spec.name, spec.weights, everyone, everyone)
-        levels, mean = self.codes[spec.factor][leaders], means[spec.factor]
+        levels, mean = self.codes[spec.factor][leaders], means[spec.factor, spec.at]
+        if spec.at:
+            levels = np.where(self._is_at(spec.at, leaders), levels, -1)
         if spec.joint:
             first = np.unique(levels, return_index=True)[1]
             weights, base = mean[first[1:]] - mean[first[0]], levels == levels.min()

@@ -164,7 +164,8 @@ class ModelMatrix:
             n for n in table.select_dtypes(float) if n not in formula.amounts | formula.factors
         ]
         _check_margins(formula, slopes)
-        table = table.assign(**{n: table[n] - table[n].mean() for n in slopes if not as_given})
+        self._centres = {name: table[name].mean() for name in slopes if not as_given}
+        table = table.assign(**{name: table[name] - own for name, own in self._centres.items()})
         self.formula, self.table = formula, table
         width = sum(
             prod(table[c].nunique() if table[c].dtype == "category" or "C(" in t else 1 for c in cs)
@@ -203,14 +204,15 @@ class ModelMatrix:
         # With an intercept in place of one of them, a prior cannot tell how the design was coded.
         self.intercept = int((abs(self.baseline) > 1e-7).argmax())
         self.values[:, self.intercept] = 1
-        self._grids: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+        self._grids: dict[tuple, tuple[np.ndarray, np.ndarray]] = {}
 
-    def level_means(self, factor: str, rows: np.ndarray) -> np.ndarray:
+    def level_means(self, factor: str, rows: np.ndarray, at: tuple = ()) -> np.ndarray:
         """Return the mean design row of ``rows`` had all been at each level of ``factor``.
 
         Differences between levels are then average effects, whatever the coding or interactions.
+        ``at`` holds other columns at given values.
         """
-        if factor not in self._grids:
+        if (factor, at) not in self._grids:
             terms = [names for names in self.formula.terms.values() if factor in names]
             partners = sorted({name for names in terms for name in names} - {factor})
             codes, first = combine_codes(self.table[partners])
@@ -219,9 +221,11 @@ class ModelMatrix:
             grid = self.table.iloc[np.tile(first, n_levels)].reset_index(drop=True)
             levels = np.repeat(np.arange(n_levels), len(first))
             grid[factor] = pd.Categorical.from_codes(levels, dtype=dtype)
+            for name, value in at:
+                grid.loc[:, name] = value - self._centres[name] if name in self._centres else value
             values = self._evaluate(grid)
-            self._grids[factor] = codes, values.reshape(n_levels, len(first), -1)
-        codes, values = self._grids[factor]
+            self._grids[factor, at] = codes, values.reshape(n_levels, len(first), -1)
+        codes, values = self._grids[factor, at]
         return np.bincount(codes[rows], minlength=values.shape[1]) / len(rows) @ values
 
     def mean_slope(self, name: str) -> np.ndarray:

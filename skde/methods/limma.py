@@ -84,6 +84,13 @@ class Limma(DifferentialExpression):
             self.weights == "voom" and self._by_cell and self.correct_depth
         ):
             return data.log_values(), None
-        if self.weights == "voom":
-            return voom(data.values, data.depths, model)
-        return log_cpm(data.values, data.depths, prior_count=3), None
+        return log_counts(data.values, data.depths, model, self.weights)
+
+
+def log_counts(
+    counts: np.ndarray, depths: np.ndarray, model: LinearModel, weights: str
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return log2 counts per million, with voom's precisions if those are the ``weights``."""
+    if weights == "voom":
+        return voom(counts, depths, model)
+    return log_cpm(counts, depths, prior_count=3), None

@@ -3,6 +3,9 @@ from .calls import upset as upset
 from .cohort import composition as composition
 from .cohort import sample_findings as sample_findings
 from .cohort import variance_shares as variance_shares
+from .follow_up import forest as forest
+from .follow_up import gene_set_heatmap as gene_set_heatmap
+from .follow_up import power_curve as power_curve
 from .heatmaps import heatmap as heatmap
 from .heatmaps import sample_heatmap as sample_heatmap
 from .mrf import gene_neighbourhood as gene_neighbourhood

@@ -37,6 +37,8 @@ REFERENCES = {
     "with DESeq2. Genome Biol 15:550. doi:10.1186/s13059-014-0550-8",
     "Mann and Whitney 1947": "On a test of whether one of two random variables is stochastically "
     "larger than the other. Ann Math Stat 18:50-60.",
+    "McCarthy and Smyth 2009": "Testing significance relative to a fold-change threshold is a "
+    "TREAT. Bioinformatics 25:765-771. doi:10.1093/bioinformatics/btp053",
     "McCarthy et al. 2012": "Differential expression analysis of multifactor RNA-Seq experiments "
     "with respect to biological variation. Nucleic Acids Res 40:4288-4297. doi:10.1093/nar/gks042",
     "McCullagh 1977": "A logistic model for paired comparisons with ordered categorical data. "
@@ -90,18 +92,20 @@ _FIELDS = {
     "calibrated": "skde's calibrated form of the Markov random field model (Li et al. 2021), in "
     "which, unlike the original, each change has a size and a direction, and noise that cell types "
     "share is discounted",
+    "Wu and Smyth 2012": "Camera: a competitive gene set test accounting for inter-gene "
+    "correlation. Nucleic Acids Res 40:e133. doi:10.1093/nar/gks461",
 }
 
 
-def methods_text(results: Any, *, enrichment: bool = False) -> tuple[str, list[str]]:
+def methods_text(results: Any, *, enrichment: bool | str = False) -> tuple[str, list[str]]:
     """Describe what a fitted method did, for the methods section of a paper.
 
     Parameters
     ----------
     results : estimator
         A fitted method, pipeline or search.
-    enrichment : bool
-        Whether to describe `~skde.enrichment.over_representation` as well.
+    enrichment : bool or "camera"
+        Whether to describe `~skde.enrichment.over_representation` as well, or else that test.
 
     Returns
     -------
@@ -135,7 +139,17 @@ def methods_text(results: Any, *, enrichment: bool = False) -> tuple[str, list[s
         rule = "the model's q-values"
     sentences.append(f"Genes were called at a false discovery rate of {method.alpha:g} {scope}")
     sentences[-1] += f", by {rule}."
-    if enrichment:
+    if method.min_log2_fold_change:
+        sentences.append(
+            f"Absolute log2 fold changes were tested against {method.min_log2_fold_change:g} with "
+            "TREAT (McCarthy and Smyth 2009), whose p-values had to pass the same rate."
+        )
+    if enrichment == "camera":
+        sentences.append(
+            "Gene sets were compared with the other tested genes by camera (Wu and Smyth 2012), "
+            "and adjusted for multiple testing (Benjamini and Hochberg 1995)."
+        )
+    elif enrichment:
         sentences.append(
             "Gene sets were tested for over-representation among the genes called up and down "
             "with the hypergeometric test, against the genes tested in that cell type, and "

@@ -69,11 +69,11 @@ def sample_table(expression: Expression) -> pd.DataFrame:
 
 def enrichment_table(enrichment: pd.DataFrame) -> pd.DataFrame:
     """Keep the enriched gene sets, the strongest first."""
-    columns = ["gene_set", "cell_type", "contrast", "direction", "n_overlap", "n_set"]
+    columns = ["gene_set", "cell_type", "contrast", "direction", "n_overlap", "n_set", "z"]
     rows = enrichment[enrichment["significant"]].sort_values("pvalue", kind="stable")
     if enrichment["contrast"].nunique() == 1:
         columns.remove("contrast")
-    return rows[[*columns, "fold_enrichment", "padj", "genes"]].astype({"cell_type": str})
+    return rows.filter([*columns, "fold_enrichment", "padj", "genes"]).astype({"cell_type": str})
 
 
 def _cut(text: str) -> str:

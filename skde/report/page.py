@@ -48,7 +48,7 @@ def write_report(
     data : AnnData or DataFrame, optional
         What was fitted, or its `~skde.PseudoBulk`. It adds the sample counts and sample QC.
     enrichment : DataFrame, optional
-        The output of `~skde.enrichment.over_representation`.
+        The output of `~skde.enrichment.camera` or `~skde.enrichment.over_representation`.
     title : str
         The heading.
     details : mapping, optional
@@ -84,10 +84,13 @@ def write_report(
     }
     if enrichment is not None:
         page["tables"]["enrichment"] = packing.pack(packing.enrichment_table(enrichment))
+        page["ranked_sets"] = "z" in enrichment
     with figures.drawing():
         page["overview"] = figures.overview(results, counts)
         if method is not None:
-            _add_method(page, results, enrichment is not None)
+            _add_method(
+                page, results, "camera" if page.get("ranked_sets") else enrichment is not None
+            )
         if data is not None and _has_samples(data, method):
             _add_samples(page, data, results)
         template = _template()
@@ -106,7 +109,7 @@ def _template() -> jinja2.Template:
     return environment.get_template("report.html")
 
 
-def _add_method(page: dict[str, Any], results: Any, enrichment: bool) -> None:
+def _add_method(page: dict[str, Any], results: Any, enrichment: bool | str) -> None:
     method = final_method(results)
     page |= {"method": type(method).__name__, "alpha": method.alpha}
     page["methods"], page["references"] = methods_text(results, enrichment=enrichment)

@@ -22,14 +22,19 @@ def z_from_t(t: np.ndarray, df: ArrayLike) -> np.ndarray:
     """Return the normal score with the same tail area as Student's ``t``."""
     t, df = np.broadcast_arrays(np.clip(t, -1e150, 1e150), np.minimum(df, 1e9))
     square = t * t
-    # Hill's (1970) expansion is ten times faster, and where it is kept, within 1e-10 of p.
-    a = np.maximum(df, 30) - 0.5
-    b, y = 48 * a * a, a * np.log1p(square / (a + 0.5))
-    series = (((-0.4 * y - 3.3) * y - 24) * y - 85.5) / (0.8 * y * y + 100 + b)
-    z = np.asarray(np.copysign(((series + y + 3) / b + 1) * np.sqrt(y), t))
+    # Hill's expansion is ten times faster, and where it is kept, within 1e-10 of p.
+    z = hill_z(t, np.maximum(df, 30))
     if (exact := ~((df >= 30) & (square <= np.minimum(0.3 * df, 1000)))).any():
         z[exact] = z_from_f(square[exact], 1, df[exact], t[exact])
     return z
+
+
+def hill_z(t: np.ndarray, df: np.ndarray) -> np.ndarray:
+    """Approximate `z_from_t` by Hill's (1970) expansion, for finite ``df``."""
+    a = df - 0.5
+    b, y = 48 * a * a, a * np.log1p(t * t / df)
+    series = (((-0.4 * y - 3.3) * y - 24) * y - 85.5) / (0.8 * y * y + 100 + b)
+    return np.asarray(np.copysign(((series + y + 3) / b + 1) * np.sqrt(y), t))
 
 
 def z_from_f(f: np.ndarray, df1: ArrayLike, df2: ArrayLike, sign: ArrayLike) -> np.ndarray:

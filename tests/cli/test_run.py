@@ -51,7 +51,7 @@ def test_run_shows_and_records_what_it_did(skde_):
     assert record()["parameters"]["alpha"] == 0.01 and "skde" in record()["versions"]
     assert len(pd.read_excel("out/results.xlsx")) == de.results_["significant"].sum()
     assert pd.read_csv("out/enrichment.tsv", sep="\t")["significant"].iloc[0]
-    assert len(list(Path("out").iterdir())) == 5
+    assert len(list(Path("out").iterdir())) == 7
 
 
 def test_a_folder_holds_one_run_and_the_user_s_own_files(skde_, cells):

@@ -254,15 +254,16 @@ def _test_contrasts(
     def test(task: tuple[Contrast, np.ndarray]) -> Statistics:
         contrast, error = task
         effect, converged = model.effects(fit, contrast.weights), fit.converged
+        single = None
         if len(contrast.weights) == 1:
             z = effect / error
-            own = {"stat": z, "lfc_se": error / np.log(2)}
+            own, single = {"stat": z}, error / np.log(2)
         else:
             problem = counts, size_factors, dispersions
             ratio, converged = model.likelihood_ratio(*problem, fit, contrast.weights)
             z, own = z_from_chi2(ratio, len(contrast.weights), effect), {"stat": ratio}
         untested = {"not converged": ~converged, "Cook's outlier": flagged}
         change = effect / np.log(2)
-        return Statistics(change, z, None, own | shared, untested, own.get("lfc_se"), np.inf)
+        return Statistics(change, z, None, own | shared, untested, single, np.inf)
 
     return thread_map(test, zip(design.contrasts, errors, strict=True))

@@ -17,6 +17,7 @@ from skde.data.design import Design
 from skde.data.labels import skipped_table
 from skde.data.network import check_cell_network, match_network
 from skde.data.profiles import Profiles
+from skde.effects import with_shared_sizes
 from skde.matrix.container import Matrix
 from skde.methods.calibrated.estimator import CalibratedTest
 from skde.methods.calibrated.sites import with_q_values
@@ -195,12 +196,14 @@ class MRFDifferentialExpression(DifferentialExpression[Any]):
             if len(block.genes):
                 contrasts[block.contrast].append(block)
 
+        def neighbours(own: list[Block]) -> np.ndarray:
+            at = cell_types.get_indexer([block.cell_type for block in own])
+            return cell_network.adjacency.toarray()[np.ix_(at, at)]
+
         def fit(own: list[Block]) -> FieldFit | None:
             if sum(len(block.genes) for block in own) < MIN_SITES:
                 return None
-            at = cell_types.get_indexer([block.cell_type for block in own])
-            between_types = cell_network.adjacency.toarray()[np.ix_(at, at)]
-            return self._fit_field(own, gene_network.adjacency, between_types)
+            return self._fit_field(own, gene_network.adjacency, neighbours(own))
 
         fits = dict(zip(contrasts, thread_map(fit, contrasts.values()), strict=True))
         sites = {
@@ -222,6 +225,9 @@ class MRFDifferentialExpression(DifferentialExpression[Any]):
             block: _with_sites(new, sites[block])
             for block, new in zip(sites, adjusted, strict=True)
         }
+        for own in (contrasts[name] for name, found in fits.items() if found):
+            shrunk = with_shared_sizes([final[b] for b in own], neighbours(own), len(genes))
+            final.update(zip(own, shrunk, strict=True))
         if rest := [block for block in blocks if block not in sites]:
             alone = self._evidence.combine(rest, genes).blocks
             final |= {block: _with_sites(new) for block, new in zip(rest, alone, strict=True)}

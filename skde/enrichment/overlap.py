@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, stats
 
-from skde.data.genes import match_names
 from skde.directions import directions as directions_of
+from skde.enrichment.sets import membership
 from skde.results import as_table
-from skde.validation.choices import listing, unknown
+from skde.validation.choices import unknown
 from skde.validation.parameters import PROBABILITY, check_arguments
 
 _SIGNS = {"up": [1], "down": [-1], "any": [-1, 0, 1]}
@@ -85,17 +85,7 @@ def over_representation(
         )
     codes, names = pd.factorize(tested["gene"])
     names = np.asarray(names, dtype=str)
-    members = _membership(gene_sets, names)
-    most = members.sum(axis=1).max(initial=0)
-    # A few chance matches would give an empty table, which reads as "nothing is enriched".
-    if len(names) and most < max(min_size, 1):
-        examples = next(iter(gene_sets.values()), [])
-        problem = f"No gene set has min_size={min_size} tested genes."
-        raise ValueError(
-            f"{problem if most else 'No tested gene is in any gene set.'} The results have "
-            f"{listing(names, 3)}; the first set has {listing(examples, 3)}. Both must use the "
-            "same kind of gene name; gene_key picks a column of var."
-        )
+    members = membership(gene_sets, names, min_size)
 
     set_names = np.array(list(gene_sets), dtype=object)
     signs = directions_of(tested)
@@ -116,21 +106,6 @@ def over_representation(
     if not parts:
         return pd.DataFrame(columns=list(_COLUMNS)).astype(_COLUMNS)
     return pd.concat(parts, ignore_index=True)
-
-
-def _membership(gene_sets: Mapping[str, Iterable[str]], names: np.ndarray) -> sparse.csc_array:
-    """Mark each set's tested genes, in a matrix of sets by genes."""
-    if not isinstance(gene_sets, Mapping) or any(isinstance(s, str) for s in gene_sets.values()):
-        raise ValueError(
-            "gene_sets must map each name to a list of genes. skde.io.read_gene_sets reads a GMT."
-        )
-    lists = [list(genes) for genes in gene_sets.values()]
-    codes, genes = pd.factorize(np.array([gene for one in lists for gene in one], dtype=object))
-    columns = np.append(match_names(genes, names), -1)[codes]
-    rows = np.repeat(np.arange(len(lists)), [len(one) for one in lists])
-    found = columns >= 0
-    entries = np.ones(found.sum(), dtype=np.int64), (rows[found], columns[found])
-    return sparse.csc_array(entries, shape=(len(lists), len(names))).sign()
 
 
 def _test(

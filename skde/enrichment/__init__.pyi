@@ -1,0 +1,2 @@
+from .overlap import over_representation as over_representation
+from .ranked import camera as camera
