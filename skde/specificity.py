@@ -18,6 +18,7 @@ from skde.validation.choices import listing, position
 
 UNMATCHED = "not tested in both"
 _PRIOR_DF = 4.0  # of the pull of a gene's correlation towards none
+_MOST_TRUST = 0.75  # residuals also hold hidden factors, which an estimate may be rid of
 _SCALE_ERROR = 0.1  # depth and outlying donors stretch or shrink an estimate by about this share
 
 
@@ -103,7 +104,8 @@ def _compare(contrast: str, changes: dict[Any, Change], base: Any) -> list[Block
             together = ((here[3:] - there[3:]) ** 2).sum(axis=0)
             ratio = together / ((here[3:] ** 2 + there[3:] ** 2).sum(axis=0) + 1e-300)
             own_df = np.subtract(*own.replicates.design.matrix.shape)
-            ratio = (own_df * ratio + _PRIOR_DF) / (own_df + _PRIOR_DF)
+            trust = min(own_df / (own_df + _PRIOR_DF), _MOST_TRUST)
+            ratio = trust * ratio + 1 - trust
         difference, bias = here[1] - there[1], _SCALE_ERROR * np.hypot(here[1], there[1])
         error = np.sqrt(apart * ratio + bias**2)
         sides = {"log2_fold_change_reference": there[1], "log2_fold_change_test": here[1]}

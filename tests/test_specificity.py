@@ -50,6 +50,7 @@ def test_shared_donors_make_the_difference_more_precise():
     assert (table["lfc_se"][:1000] >= np.hypot(a[1], b[1]) - 1e-9).all()
     together = skde.Limma().fit(shared).compare_cell_types("B")
     assert (together["lfc_se"] / table["lfc_se"]).median() < 0.7
+    assert (together["lfc_se"] / table["lfc_se"]).min() > 0.499  # however alike the residuals
     assert 0.6 < together["z"].std() < 1.05
 
 
