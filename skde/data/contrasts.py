@@ -81,7 +81,8 @@ def read_specifications(
         if spec is None or (isinstance(spec, str) and spec == OMNIBUS and spec not in table):
             specs += _each_level(table, condition, condition, reference, joint=bool(spec))
         elif (simple := split_simple(spec)) and not _is_named(spec, table, model):
-            for effect in read_specifications(simple[0], table, condition, None, model):
+            own = reference if simple[0] == condition else None
+            for effect in read_specifications(simple[0], table, condition, own, model):
                 specs += _simple_effects(effect, simple[1], table, model)
         elif isinstance(spec, tuple):
             specs.append(_from_tuple(spec, table, condition))

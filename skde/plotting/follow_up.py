@@ -64,6 +64,8 @@ def forest(
         ax.scatter(own["log2_fold_change"], y, 18, faces, **look)
     ax.set_yticks(range(len(names)), [plain(name) for name in names])
     ax.invert_yaxis()
+    for between in np.arange(1, len(names)) - 0.5:
+        ax.axhline(between, color=QUIET, lw=0.4)
     legend(ax, [(swatch(**point_style(i)), plain(name)) for i, (name, _) in enumerate(groups)])
     label = f"difference in {FOLD_CHANGE}" if "log2_fold_change_test" in rows else FOLD_CHANGE
     return caption(ax, plain(rows["contrast"].iloc[0], 60), label)

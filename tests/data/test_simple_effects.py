@@ -49,6 +49,13 @@ def test_at_each_level(name):
     assert late.to_dict() == {f"drug vs ctrl at time={t}h": t == 24 for t in (0, 6, 24)}
 
 
+def test_against_the_rest():
+    de = fit("condition | time=24h").set_params(reference="rest").fit(*study())
+    assert de.contrasts_["contrast"].tolist() == [
+        f"{c} vs rest at time=24h" for c in ("ctrl", "drug")
+    ]
+
+
 def test_a_level_without_replicates_is_skipped():
     counts, labels = study()
     de = skde.Limma(design="~ time * condition", contrast="condition | time", sample_key=None)
