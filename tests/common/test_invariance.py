@@ -115,6 +115,6 @@ def test_rankcomp_ignores_any_increasing_transform_of_a_profile(inference, scale
     de = skde.RankCompV3(inference=inference, filter_genes=False)
     usual = de.fit(bulk).results_
     table = de.set_params(input_scale=scale).fit(bent).results_
-    by_value = ["log2_fold_change", "mean_reference", "mean_test"]
+    by_value = usual.filter(regex="fold_change|^mean_|^ci_|lfc_se").columns
     assert not np.allclose(table[by_value], usual[by_value])
     assert table.drop(columns=by_value).equals(usual.drop(columns=by_value))
