@@ -71,16 +71,21 @@ def make_methods(networks, genes):
     return methods | {name: kind() for name, kind in others.items()}
 
 
-def mock_effects(study, methods, n, seed):
-    """Audit one draw of donors, in the cell types that are sure to have two on each side."""
+def draw_donors(study, n, seed):
+    """Draw up to ``2 n`` donors of one condition, in the cell types that are sure to have two on each side."""
     obs = study.obs
     largest = obs["condition"] == obs.groupby("condition")["donor"].nunique().idxmax()
     donors = obs["donor"][largest].unique()
     n = min(n, len(donors) // 2)
     drawn = largest & obs["donor"].isin(np.random.default_rng(seed).permutation(donors)[: 2 * n])
     drawn &= drawn.groupby(obs["cell_type"]).transform("sum") >= n + 2
+    return study[drawn].copy(), n
+
+
+def mock_effects(study, methods, n, seed):
+    drawn, n = draw_donors(study, n, seed)
     options = {"repeats": 1, "per_repeat": True, "n_jobs": 1, "random_state": seed}
-    return audit(methods, study[drawn].copy(), verbose=False, **options).assign(n=n)
+    return audit(methods, drawn, verbose=False, **options).assign(n=n)
 
 
 def real_effects(study, methods, n, seed):

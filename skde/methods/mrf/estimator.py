@@ -52,9 +52,9 @@ class MRFDifferentialExpression(DifferentialExpression[Any]):
     inference : {"calibrated", "published"}
         ``"calibrated"`` gives each change a size and a direction, and allows for the noise that
         cell types share. ``"published"`` is the paper's model, whose FDR does not hold on donors.
-    gene_network : DataFrame or networkx graph, optional
-        An edge table (two columns, and weights in a third), or a labelled adjacency matrix.
-        Names match without regard to case.
+    gene_network : DataFrame, dict or networkx graph, optional
+        An edge table (two columns, and weights in a third), a labelled adjacency matrix, or gene
+        sets by name. Names match without regard to case.
     cell_network : "complete", DataFrame, networkx graph or None
         The same for cell types. ``"complete"`` joins them all, and None joins none.
     evidence : method, "precomputed" or None

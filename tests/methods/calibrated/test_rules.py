@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from examples.benchmarks.rules import without
+from examples.benchmarks.rule_switches import without
 from skde import CalibratedTest, MRFDifferentialExpression, RankCompV3
 from skde.metrics import evaluate
 from skde.simulation import make_cohort

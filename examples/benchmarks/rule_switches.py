@@ -1,0 +1,21 @@
+"""Switch off one rule of the default model, for its tests and its benchmark."""
+
+from unittest.mock import patch
+
+import numpy as np
+
+MODEL = "skde.methods.calibrated"
+RULES = {
+    "centring": (f"{MODEL}.regression.common_shift", lambda *_: 0.0),
+    "imbalance": (f"{MODEL}.constants.CHANCE_SHARE", 0),
+    "prior df": (f"{MODEL}.constants.MAX_PRIOR_DF", 1000),
+    "outliers": (f"{MODEL}.constants.OUTLIER_SHARE", 0),
+    "sharing cap": (f"{MODEL}.constants.MAX_SHARING", 0.999),
+    "list": (f"{MODEL}.constants.LIST_CREDIT", np.inf),
+    "lone genes": (f"{MODEL}.q_values.bonferroni", np.ones_like),
+    "rank steps": ("skde.methods.rankcomp.estimator.score_steps", lambda *_: 0.0),
+}
+
+
+def without(rule):
+    return patch(*RULES[rule])
