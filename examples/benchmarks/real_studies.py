@@ -72,7 +72,7 @@ def make_methods(networks, genes):
 
 
 def draw_donors(study, n, seed):
-    """Draw up to ``2 n`` donors of one condition, in the cell types that are sure to have two on each side."""
+    """Draw up to ``2 n`` donors of one condition, in the cell types sure to have two a side."""
     obs = study.obs
     largest = obs["condition"] == obs.groupby("condition")["donor"].nunique().idxmax()
     donors = obs["donor"][largest].unique()

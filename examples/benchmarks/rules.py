@@ -71,9 +71,8 @@ def main():
     print("| method | without | no effects | shared: FDR; true calls | one-sided | knock-outs |")
     print("|---" * 6 + "|")
     for (method, rule), (null, fdr, true, one_sided, found) in means.iterrows():
-        print(
-            f"| {method} | {rule} | {null:.3f} | {fdr:.3f}; {true:,.0f} | {one_sided:.3f} | {found:.2f} |"
-        )
+        cells = f"{null:.3f} | {fdr:.3f}; {true:,.0f} | {one_sided:.3f} | {found:.2f}"
+        print(f"| {method} | {rule} | {cells} |")
 
 
 if __name__ == "__main__":

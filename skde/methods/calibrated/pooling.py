@@ -20,6 +20,7 @@ from skde.methods.calibrated.response import (
     count_response,
     enough_counts,
     log_response,
+    score_response,
 )
 from skde.methods.calibrated.variance import Evidence, SharedNoise, moderate, noise_correlation
 from skde.parallel import thread_map
@@ -93,7 +94,7 @@ def _response(
         return values if len(rows) == len(values) else values[np.ix_(rows, tested)]
 
     if scores is not None:
-        return count_response(part(scores), None)
+        return score_response(part(scores))
     if data.scale == "counts":
         return count_response(part(data.values), data.depths[rows] if data.depth_is_known else None)
     logs = part(data.log_values())

@@ -65,10 +65,26 @@ def log_response(values: np.ndarray, centre: bool) -> Response:
     Their pseudocount turns a row's depth into a shift that is largest for the rarest genes.
     """
     level = values.mean(axis=0)
-    values, basis = values - level, level_basis(level, 12)
-    if centre and basis.shape[1] > 1:
-        values -= (basis @ np.linalg.lstsq(basis, values.T)[0]).T
-    return Response(values, np.zeros(values.shape), level)
+    values = values - level
+    return Response(values - centre * _trends(values, level), np.zeros(values.shape), level)
+
+
+def score_response(scores: np.ndarray) -> Response:
+    """Take ordering scores as counts, less any trend over the levels that follows a row's depth.
+
+    A shallow profile has ties higher up, which bends its scores.
+    """
+    values, counting, level = count_response(scores, None)
+    depths = np.log(scores.mean(axis=1, keepdims=True) + 0.5)
+    depths -= depths.mean()
+    slopes = depths.T @ values / max(float((depths**2).sum()), 1e-12)
+    return Response(values - depths * _trends(slopes, level), counting, level)
+
+
+def _trends(values: np.ndarray, level: np.ndarray) -> np.ndarray:
+    """Smooth each row over the genes' levels; too few genes to show a trend have none."""
+    basis = level_basis(level, 12)
+    return (basis @ np.linalg.lstsq(basis, values.T)[0]).T * (basis.shape[1] > 1)
 
 
 def level_basis(level: np.ndarray, most: int) -> np.ndarray:
@@ -89,7 +105,7 @@ def most_expressed(level: np.ndarray) -> np.ndarray:
 
 
 def stabilise(counts: np.ndarray) -> np.ndarray:
-    return np.arcsinh(np.sqrt(constants.DISPERSION * (counts + 3 / 8)), order="C")
+    return np.arcsinh(np.sqrt(constants.DISPERSION * counts), order="C")
 
 
 @cache
