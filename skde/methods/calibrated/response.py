@@ -66,7 +66,8 @@ def log_response(values: np.ndarray, centre: bool) -> Response:
     """
     level = values.mean(axis=0)
     values = values - level
-    return Response(values - centre * _trends(values, level), np.zeros(values.shape), level)
+    trends = _robust_trends(values, level) if centre else 0
+    return Response(values - trends, np.zeros(values.shape), level)
 
 
 def score_response(scores: np.ndarray) -> Response:
@@ -85,6 +86,24 @@ def _trends(values: np.ndarray, level: np.ndarray) -> np.ndarray:
     """Smooth each row over the genes' levels; too few genes to show a trend have none."""
     basis = level_basis(level, 12)
     return (basis @ np.linalg.lstsq(basis, values.T)[0]).T * (basis.shape[1] > 1)
+
+
+def _robust_trends(values: np.ndarray, level: np.ndarray) -> np.ndarray | float:
+    """Smooth as `_trends` does, but give the genes that vary most no say.
+
+    A response would otherwise drag along the unchanged genes of its level. A slight penalty on
+    steps keeps the curve flat where only such genes are.
+    """
+    basis = level_basis(level, 12)
+    if basis.shape[1] == 1:
+        return 0
+    steps, trends = np.diff(np.eye(basis.shape[1]), axis=0), np.median(values, 1, keepdims=True)
+    for _ in range(4):
+        squares = ((values - trends) ** 2).mean(axis=0)
+        weighted = basis.T / (1 + squares / (np.median(squares) + 1e-12)) ** 2
+        knots = np.linalg.solve(weighted @ basis + 0.1 * steps.T @ steps, weighted @ values.T)
+        trends = knots.T @ basis.T
+    return trends
 
 
 def level_basis(level: np.ndarray, most: int) -> np.ndarray:

@@ -24,6 +24,21 @@ def test_the_response_is_a_log_fold_change_whatever_the_depths(mean):
         assert values[rows].var() == pytest.approx(counting[rows].mean() + 0.115, rel=0.08)
 
 
+@pytest.mark.parametrize("response", ["switched on", "most expressed"])
+def test_a_response_in_logs_does_not_drag_along_the_genes_of_its_level(response):
+    rng = np.random.default_rng(0)
+    means = np.tile(np.sort(rng.lognormal(5, 1.3, 2000))[::-1], (10, 1))
+    if response == "switched on":
+        means[:5, :60] = 0
+    else:
+        means[5:, :60] *= 8
+    counts = rng.poisson(means * rng.gamma(20, 0.05, means.shape))
+    logs = np.log2(1 + 1e6 * counts / counts.sum(axis=1, keepdims=True))
+    called = CalibratedTest(input_scale="log").fit(logs, list("aaaaabbbbb")).get_support()
+    assert called[:60].all()
+    assert called[60:].sum() <= 6
+
+
 def test_depths_are_found_if_not_given():
     rng = np.random.default_rng(0)
     depths = np.geomspace(0.2, 5, 8)
