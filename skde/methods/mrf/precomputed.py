@@ -1,6 +1,5 @@
 """Read evidence that another tool computed."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -46,10 +45,9 @@ def _check_z_scores(z: np.ndarray) -> None:
         )
     known = z[~np.isnan(z)]
     if len(known) > _MANY and 0 <= known.min() < known.max() <= 1:
-        warnings.warn(
+        raise ValueError(
             "Every z-score lies between 0 and 1. If these are p-values, pass a long table with "
-            f"the columns {listing(_COLUMNS)}.",
-            stacklevel=5,
+            f"the columns {listing(_COLUMNS)}."
         )
 
 

@@ -110,9 +110,9 @@ def test_the_cell_network_decides_who_is_heard(study):
         method.set_params(cell_network="compete").fit(study.adata)
 
 
-def test_p_values_given_as_z_scores_get_a_warning():
+def test_p_values_given_as_z_scores_are_refused():
     pvalues = pd.DataFrame(np.random.default_rng(0).random((3, 300)))
-    with pytest.warns(UserWarning, match="If these are p-values"):
+    with pytest.raises(ValueError, match="If these are p-values"):
         MRFDifferentialExpression(evidence="precomputed").fit(pvalues)
 
 
