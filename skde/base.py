@@ -105,7 +105,7 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
         to thin the deeper of two groups of cells. False normalises as the R packages do.
     n_factors : int or "auto"
         Hidden factors, such as unrecorded batches, to estimate and adjust for. ``"auto"`` takes
-        the strong ones, up to one for every twelve residual degrees of freedom.
+        the strong ones, up to one for every eight residual degrees of freedom.
     min_cells : int
         The fewest cells that make a pseudobulk sample.
     filter_genes : bool

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import eigh
 
 MAX_FACTORS = 20
-DF_PER_FACTOR = 12
+DF_PER_FACTOR = 8
 MAX_IMBALANCE = 2.0  # standard errors of a factor that chance may put into an effect
 
 

@@ -58,10 +58,16 @@ def fit_effects(
     factors, n_fitted = residual_factors(scaled, fit.df, n_factors)
     projections = factors.T @ residuals
     # A gene must not explain itself: leave its own part out of each factor, to first order.
-    own_part = (scaled**2).sum(axis=0) / ((factors.T @ scaled) ** 2).sum(axis=1, keepdims=True)
+    strengths = ((factors.T @ scaled) ** 2).sum(axis=1)
+    own_part = (scaled**2).sum(axis=0) / strengths[:, None]
     projections[:, probes] *= np.maximum(1 - own_part, 0)
     loadings = projections * (share / sd)
-    squares = np.maximum(squares - (projections[:n_fitted] ** 2).sum(axis=0), 1e-10 * sd**2)
+    # Equation 5. Taking out part of a factor's imbalance takes out part of its variance, as far as
+    # the factor stands out from the others and there were df to see it by.
+    reliability = np.maximum(1 - (scaled**2).sum() / fit.df / strengths, 0)
+    explained = constants.CHANCE_SHARE * reliability * max(1 - _ROUGH_DF / fit.df, 0)
+    explained[:n_fitted] = 1
+    squares = np.maximum(squares - explained @ projections**2, 1e-10 * sd**2)
     df = fit.df - n_fitted
 
     found, plain = [], model.fit(values[:, :1])
@@ -74,7 +80,7 @@ def fit_effects(
         if centre:
             effect -= common_shift(effect, error)
         widening = 1 + share**2 * (slopes[:n_fitted] ** 2).sum()
-        variance = estimate.error**2 * widening * squares / df  # equation 5
+        variance = estimate.error**2 * widening * squares / df
         parts = (
             effect,
             estimate.effect - shift,

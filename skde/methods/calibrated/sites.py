@@ -50,7 +50,8 @@ def with_q_values(family: list[Block], chances: list[np.ndarray]) -> list[Block]
     """Give the blocks their ``padj``, from each site's chance of a false sign."""
     pvalues = np.concatenate([block.columns["pvalue"] for block in family])
     shares = np.concatenate([block_evidence(block)["share"] for block in family])
-    return with_padj(family, q_values(np.concatenate(chances), pvalues, shares))
+    df = np.nan_to_num(np.max([sum(block.sizes) - 2 for block in family]), nan=np.inf)
+    return with_padj(family, q_values(np.concatenate(chances), pvalues, shares, df))
 
 
 def adjust_alone(families: list[list[Block]]) -> list[Block]:
