@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -7,13 +8,13 @@ from skde.stats.factors import residual_factors
 
 CHANGED = np.arange(1500) < 150
 LABELS = np.arange(20) // 10
+BATCH = np.repeat([0, 1, 0, 1], [6, 4, 4, 6])
 
 
 def study(factor_sd, seed=0):
     """Return counts in which an unrecorded batch is a little unbalanced between the groups."""
     rng = np.random.default_rng(seed)
-    batch = np.repeat([0, 1, 0, 1], [6, 4, 4, 6])
-    logs = np.outer(batch, rng.normal(0, factor_sd, 1500)) + rng.normal(0, 0.2, (20, 1500))
+    logs = np.outer(BATCH, rng.normal(0, factor_sd, 1500)) + rng.normal(0, 0.2, (20, 1500))
     logs += np.outer(LABELS, CHANGED * rng.choice([-0.45, 0.45], 1500))
     return rng.poisson(rng.lognormal(5, 1, 1500) * np.exp(logs))
 
@@ -29,7 +30,10 @@ def test_a_hidden_batch_is_adjusted_for(method, n_factors):
         for n in (0, n_factors)
     )
     assert adjusted[CHANGED].sum() > 1.5 * plain[CHANGED].sum()
-    assert adjusted[~CHANGED].sum() < 0.1 * adjusted.sum()
+    labels = pd.DataFrame({"condition": LABELS, "batch": BATCH.astype(str)})
+    told = getattr(skde, method)(design="~ batch + condition", sample_key=None, n_factors=0)
+    known = told.fit(study(1.0), labels).results_["significant"]
+    assert (adjusted != known).sum() < 0.1 * known.sum()
 
 
 def test_auto_finds_no_factor_in_independent_noise():

@@ -44,7 +44,7 @@ class PlainModel:
             unit = np.sqrt(fit.variance.mean() * effects.unit_variance / effects.variance.mean())
             plain = plain / (unit or 1)
         shift = 0.0 if data.depth_is_known else common_shift(plain - effects.unadjusted, error)
-        stretch = np.hypot(plain - shift, error) / np.hypot(effects.unadjusted, error)
+        stretch = np.hypot(plain - shift, error / 2) / np.hypot(effects.unadjusted, error / 2)
         if data.scale != "counts":
             return stretch * unit, {}
         return stretch / np.log(2), self._means(contrast, shift) if compares_levels(

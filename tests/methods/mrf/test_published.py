@@ -70,7 +70,7 @@ def test_matches_the_authors_code(shared):
 
 @pytest.mark.parametrize("draw", ["normal", "uniform", "standard_cauchy"])
 def test_awkward_histograms_give_finite_results(draw):
-    z = pd.DataFrame(getattr(np.random.default_rng(1), draw)(size=(4, 500)))
+    z = pd.DataFrame(getattr(np.random.default_rng(1), draw)(size=(4, 500)) - 0.5)
     found = published(max_iter=20).fit(z).results_
     assert np.isfinite(found[["z", "padj", "posterior"]]).all(axis=None)
     assert draw != "normal" or found["significant"].sum() <= 1
