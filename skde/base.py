@@ -29,7 +29,7 @@ from skde.data.detection import Detected
 from skde.data.formula import Formula, parse_formula
 from skde.data.hidden import with_hidden_factors
 from skde.data.labels import AUTO, MIN_CELLS, Labels, keys_of, resolve_labels, skipped_table
-from skde.data.panels import on_unchanged_genes
+from skde.data.panels import centre_logs, on_unchanged_genes
 from skde.data.profiles import Profiles
 from skde.data.replicates import Replicates
 from skde.data.replication import check_copies, check_independent_samples, check_mixed_samples
@@ -101,8 +101,9 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
     control_genes : list, optional
         Genes known not to change, from which to take depth.
     correct_depth : bool
-        Whether to normalise a panel by its unchanged genes, or refuse it if they are too few, and
-        to thin the deeper of two groups of cells. False normalises as the R packages do.
+        Whether to normalise a panel by its unchanged genes, or refuse it if they are too few, to
+        centre samples of logs on them, and to thin the deeper of two groups of cells. False
+        normalises as the R packages do.
     n_factors : int or "auto"
         Hidden factors, such as unrecorded batches, to estimate and adjust for. ``"auto"`` takes
         the strong ones, up to one for every eight residual degrees of freedom.
@@ -202,11 +203,19 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
 
     def _profiles(self, matrix: Matrix, rows: np.ndarray, design: Design) -> Profiles:
         """Take one cell type's rows, and choose the genes to test in it."""
+        # A model of counts expects fewer zeros of a deeper sample, so its interactions are safe.
+        keeps_zeros = not self.correct_depth or "log" not in self._support.scales
+        if keeps_zeros and any(c.subgroups is not None for c in design.contrasts):
+            design = replace(
+                design, contrasts=[replace(c, subgroups=None) for c in design.contrasts]
+            )
         options = self.input_scale, self.filter_genes, self._support.constant_genes
         data: Profiles = (Cells if self._by_cell else self._samples)(matrix, rows, design, *options)
         if self.correct_depth:
             data = on_unchanged_genes(data)
-            if self._by_cell:
+            if isinstance(data, Samples):
+                centre_logs(data)
+            else:
                 data = at_equal_depth(data, self._support.depth_tolerance, self._seed)
         if self.n_factors and not self._support.own_factors and data.genes.size:
             data.design = with_hidden_factors(data, self.n_factors)
@@ -329,7 +338,7 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
             options = self.input_scale, self.min_cells, size_key
             sums, labels, cells = aggregate_cells(matrix, labels, *options)
             matrix = replace(matrix, values=sums)
-            labels = drop_empty(sums, labels) if self.input_scale != "log" else labels
+            labels = drop_empty(sums, labels)
             check_copies(sums, labels)
         matrix = with_depth(matrix, labels, self.input_scale, size_key, self.control_genes)
         labels, study = self._design(stages, matrix, labels, formula)

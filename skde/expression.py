@@ -90,8 +90,7 @@ def read_expression(data: Any, method: Any = None) -> Expression:
     size_key = getattr(test, "library_size_key", None) or reader.library_size_key
     size_key = size_key or getattr(data, "attrs", {}).get("library_size_key")
     values, labels = aggregate(matrix, labels, scale, min_cells, size_key)
-    if scale != "log":
-        labels = drop_empty(values, labels)
+    labels = drop_empty(values, labels)
     matrix = replace(matrix, values=values[labels.rows])
     labels = replace(labels, rows=np.arange(len(labels.rows)))
     controls = getattr(test, "control_genes", None)

@@ -37,6 +37,8 @@ def run_skde(study, method, **parameters):
     contrast = study.term
     if contrast == "condition" and study.labels["condition"].nunique() > 2:
         contrast = "omnibus"
+    if name == "Limma" and ":" in contrast:  # R also tests interactions that rest on zeros
+        own = own | {"correct_depth": False}
     estimator = getattr(skde, name)(
         design=study.design, contrast=contrast, sample_key=None, **own, **parameters
     )

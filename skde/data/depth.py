@@ -89,3 +89,12 @@ def on_controls(logs: np.ndarray, matrix: Matrix, rows: np.ndarray) -> np.ndarra
         return logs
     level = matrix.values[rows][:, matrix.controls].mean(axis=1, keepdims=True)
     return logs - (level - level.mean())
+
+
+def shifted(logs: np.ndarray, shifts: np.ndarray, base: float) -> np.ndarray:
+    """Take a shift from each row. Without negative values they are log(1 + x), and x is scaled."""
+    if logs.min() < 0:
+        return logs - shifts[:, None]
+    return logs + np.log1p(
+        -np.expm1(-logs * np.log(base)) * (base ** -shifts[:, None] - 1)
+    ) / np.log(base)

@@ -10,6 +10,7 @@ import numpy as np
 
 from skde.data.contrasts import Coefficients, Levels, as_list, read_specifications, reference_first
 from skde.data.formula import Formula, ModelMatrix
+from skde.data.interactions import interacting_columns
 from skde.data.labels import Labels, Skipped, combine_codes
 from skde.data.replication import rests_on_blocks
 from skde.validation.choices import listing
@@ -25,13 +26,15 @@ class Contrast:
 
     ``weights`` has a column for each of the design matrix, and a row for each degree of freedom:
     one, except in a joint test. ``test`` and ``reference`` hold codes of ``Design.groups``; for a
-    slope or a coefficient, each holds all of them.
+    slope or a coefficient, each holds all of them. In an interaction of factors, ``subgroups``
+    numbers the rows by their levels.
     """
 
     name: str
     weights: np.ndarray
     test: np.ndarray
     reference: np.ndarray
+    subgroups: np.ndarray | None = None
 
     def null_basis(self) -> np.ndarray:
         """Return ``B`` such that ``design.matrix @ B`` is the model without the tested effect."""
@@ -127,6 +130,12 @@ class StudyDesign:
         held = (name for s in self.specs if isinstance(s, Levels) for name, _ in s.at)
         self.held = [name for name in dict.fromkeys(held) if self.table[name].dtype == "category"]
         self.codes = {name: self.table[name].cat.codes.to_numpy(np.int64) for name in factors}
+        self.interactions = {
+            s.name: names
+            for s in self.specs
+            if isinstance(s, Coefficients) and self.model
+            if (names := interacting_columns(s.weights, self.model, self.table))
+        }
         self.block = formula.block if formula else None
         self.blocks = combine_codes(labels.table[[self.block]])[0] if self.block else None
         self.replicates = np.arange(len(self.table))
@@ -230,7 +239,8 @@ class StudyDesign:
             elif self.blocks is not None and rests_on_blocks(columns, self.blocks[rows], weights):
                 reason = "the effect is confounded with the random term: it needs more donors"
             else:
-                contrasts.append(Contrast(full.name, weights, full.test, full.reference))
+                subgroups = self._subgroups(spec.name, rows)
+                contrasts.append(Contrast(full.name, weights, full.test, full.reference, subgroups))
                 continue
             skipped.append(Skipped(reason, spec.name))
         blocks = None
@@ -238,6 +248,12 @@ class StudyDesign:
             blocks = np.unique(self.blocks[rows], return_inverse=True)[1]
         design = Design(groups, contrasts, self.replicates[rows], blocks, columns)
         return rows, design if contrasts else None, skipped
+
+    def _subgroups(self, contrast: str, rows: np.ndarray) -> np.ndarray | None:
+        names = self.interactions.get(contrast)
+        if not names or any(self.table[name].dtype != "category" for name in names):
+            return None
+        return combine_codes(self.table[names].iloc[rows])[0]
 
     def _lack(self, spec: Levels, rows: np.ndarray, sizes: dict[str, np.ndarray]) -> str | None:
         """Say so if a side of the comparison has too few replicates."""

@@ -10,12 +10,15 @@ import numpy as np
 from scipy.special import chdtrc
 
 from skde.data.profiles import Profiles
+from skde.data.samples import Samples
 from skde.stats.normalization import common_shift
 
 PANEL_GENES = 1000
 _LEAST_ERROR = 0.1  # log2; real genes are never exactly unchanged
 _CHANGED = 2.5  # standard errors
 _MOST_BIAS = 0.5  # standard errors by which the unchanged genes may seem to move
+_MOST_LOG_BIAS = 0.2  # the same for log input, beyond the noise of its estimate
+_FEWEST_LOGS = 20
 _MAJORITY, _RIVAL = 0.64, 0.12  # shares of the genes
 _TIGHT = 0.2  # log2; the most spread among genes that still agree
 
@@ -53,7 +56,42 @@ def on_unchanged_genes(data: Profiles) -> Profiles:
     controls = data.genes[n_changed <= np.median(n_changed)]
     mended = data.of(replace(data.matrix, controls=controls), data.rows)
     mended.depth_is_known = False
+    try:
+        _ = mended.depths
+    except ValueError:
+        raise ValueError(
+            f"Depth cannot be told from these {len(data.genes)} genes: those that seem unchanged "
+            "are all zero in some rows. Drop those rows, or name a column of each row's total "
+            "counts over all genes with library_size_key."
+        ) from None
     return mended
+
+
+def centre_logs(data: Samples) -> None:
+    """Centre samples of logs on the unchanged genes, if the others have dragged these along."""
+    if data.scale != "log" or data.depth_is_known or len(data.genes) < _FEWEST_LOGS:
+        return
+    logs, base = data.values, data.matrix.log_base
+    if len(data.matrix.genes) <= PANEL_GENES:
+        # Unequal totals mean that a panel was normalised by more genes than it holds.
+        whole = data.source[data.rows]
+        totals = (base ** (whole - whole.max())).sum(axis=1)
+        if np.ptp(totals) > 0.01 * totals.mean():
+            return
+    level = logs.mean(axis=0)
+    common = np.flatnonzero(level >= np.median(level))  # the logs of rare genes follow depth
+    # How far log(1 + x) moves with log x.
+    slopes = 1 - base ** -level[common] if logs.min() >= 0 else 1
+    weights, dragged = np.ones(len(common)), False
+    for _, *change in data.rough_changes():
+        effects, errors = change[0][common] / slopes, change[1][common] / slopes + 1e-9
+        centre = common_shift(effects, errors)
+        unchanged = (weights > 0) & (abs(effects - centre) < _CHANGED * errors)
+        weights = unchanged / np.maximum(errors, np.median(errors)) ** 2
+        dragged |= abs(centre) / np.median(errors) > _MOST_LOG_BIAS + 3 / np.sqrt(len(common))
+    if dragged and weights.any():
+        data.log_shifts = np.average((logs[:, common] - level[common]) / slopes, 1, weights)
+        del data.values
 
 
 def _rivalry(effects: np.ndarray, errors: np.ndarray) -> float:

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from skde.data.depth import given_depths
 from skde.data.design import Contrast, Design
+from skde.data.interactions import rests_on_zeros
 from skde.data.sides import compares_levels
 from skde.matrix.container import Matrix
 from skde.matrix.moments import GroupMoments, missing_group
@@ -40,6 +41,7 @@ class Profiles(ABC):
     """
 
     pseudocount = 0.01
+    log_offset = 1.0  # what is added to normalised values before their logs are taken
 
     def __init__(
         self,
@@ -54,6 +56,7 @@ class Profiles(ABC):
         self.scale = "counts" if scale in COUNTS else scale
         self.source: Any = matrix.values
         self.depth_is_known = matrix.library_sizes is not None or matrix.controls is not None
+        self.filter_genes = filter_genes
         self._input_scale, self._options = scale, (filter_genes, constant_genes)
         detected = self._detected()
         self.status = np.where(detected == 0, NOT_EXPRESSED, OK).astype(np.int8)
@@ -104,17 +107,19 @@ class Profiles(ABC):
     def sparse(self) -> SparseRows:
         """The normalised values, for kernels that visit only those that are not zero."""
         depths = np.ones(len(self.rows)) if self.scale == "log" else self.depths
-        return SparseRows.from_dense(self.values, depths, depths[0] * self.scaling[0])
+        return SparseRows.from_dense(
+            self.values, depths, depths[0] * self.scaling[0] / self.log_offset
+        )
 
     def log_moments(self) -> GroupMoments:
-        """Return each group's moments of ln(1 + normalised values), or of log input as it is."""
+        """Return each group's moments of `log_values`, in natural logs unless the input is logs."""
         return GroupMoments(self.sparse, self.design.groups, take_logs=self.scale != "log")
 
     def log_values(self) -> np.ndarray:
-        """Return log2(1 + normalised values), dense; log input comes back as it is."""
+        """Return log2(1 + normalised values / log_offset), dense; log input comes back as it is."""
         if self.scale == "log":
             return self.values
-        return np.log1p(self.values * self.scaling[:, None]) / np.log(2)
+        return np.log1p(self.values * (self.scaling / self.log_offset)[:, None]) / np.log(2)
 
     def means(self, contrast: Contrast) -> tuple[np.ndarray, np.ndarray]:
         """Return the normalised means of the reference and the test side."""
@@ -142,6 +147,10 @@ class Profiles(ABC):
     def why_absent(self, contrast: Contrast, means: tuple) -> dict[str, np.ndarray]:
         """Give a status to the genes that are expressed only outside the sides of ``contrast``."""
         absent = (means[0] == 0) & (means[1] == 0) & compares_levels(contrast)
+        if contrast.subgroups is not None:
+            by_row = contrast.weights @ np.linalg.pinv(self.design.matrix)
+            detected = self.source[self.rows] != 0
+            absent = rests_on_zeros(by_row, contrast.subgroups, detected)[self.genes]
         return {STATUSES[NOT_EXPRESSED]: absent}
 
     def why_no_genes(self) -> str:

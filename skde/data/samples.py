@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from skde.data.depth import given_sample_depths, on_controls
+from skde.data.depth import given_sample_depths, on_controls, shifted
 from skde.data.design import Contrast
 from skde.data.profiles import STATUSES, TOO_RARE, Profiles
 from skde.data.sides import is_against_rest
@@ -19,13 +19,22 @@ _MOST_GROUPS = 200  # beyond this, the design matrix of a screen would cost more
 class Samples(Profiles):
     """Bulk or pseudobulk samples. Normalised counts are per million."""
 
+    log_shifts: np.ndarray | None = None  # what to take from each row of log input
+
     @property
     def pseudocount(self) -> float:  # type: ignore[override]
-        return 0.5 if self.scale == "counts" else Profiles.pseudocount
+        return 0.5 * self.log_offset
+
+    @property
+    def log_offset(self) -> float:  # type: ignore[override]
+        """A millionth of a sample's total, so that no result depends on the input's unit."""
+        return self.depths[0] * self.scaling[0] / 1e6 if self.scale == "normalized" else 1.0
 
     @cached_property
     def values(self) -> np.ndarray:
         values = super().values
+        if self.log_shifts is not None:
+            return shifted(values, self.log_shifts, self.matrix.log_base)
         return on_controls(values, self.matrix, self.rows) if self.scale == "log" else values
 
     @property
@@ -71,7 +80,9 @@ class Samples(Profiles):
         is_counts = self.scale == "counts"
         prior = 0.5 if is_counts else self.values.mean() / 1000
         model = LinearModel(design.matrix, [weights for _, weights in tests])
-        fit = model.fit(log_cpm(self.values, self.depths, prior))
+        fit = model.fit(
+            self.values if self.scale == "log" else log_cpm(self.values, self.depths, prior)
+        )
         variance = (fit.df * fit.variance + 4 * np.median(fit.variance)) / (fit.df + 4)
         if is_counts:  # no less than Poisson, so that the rarest genes have no say
             variance = np.maximum(variance, 2 / self.values.mean(axis=0))
@@ -86,7 +97,7 @@ class Samples(Profiles):
         found = super().why_absent(contrast, means)
         sides = np.union1d(contrast.reference, contrast.test)
         n_groups = len(self.design.group_sizes)
-        if self._options[0] and self.scale == "counts" and len(sides) < n_groups:
+        if self.filter_genes and self.scale == "counts" and len(sides) < n_groups:
             found[STATUSES[TOO_RARE]] = ~self._ample_groups[sides].any(axis=0)
         return found
 

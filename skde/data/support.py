@@ -24,6 +24,8 @@ class Support:
         It fits a design matrix. If not, it compares two sets of rows.
     joint_tests : bool
         With ``covariates``: it tests several coefficients at once.
+    interactions : bool
+        With ``covariates``: effects add on its scale, so it can test whether they do.
     random_intercept : bool
         It takes a ``(1|column)`` term.
     cells_only : bool
@@ -39,6 +41,7 @@ class Support:
     scales: tuple[str, ...] = SCALES
     covariates: bool = False
     joint_tests: bool = True
+    interactions: bool = True
     random_intercept: bool = False
     cells_only: bool = False
     constant_genes: bool = False
@@ -68,6 +71,11 @@ class Support:
             raise ValueError(
                 f"{method} compares two groups: it takes no covariates, pairing, slopes or joint "
                 "tests. Use Limma, or the default modes of MRFDifferentialExpression or RankCompV3."
+            )
+        if not self.interactions and design.interactions:
+            raise ValueError(
+                f"{method} cannot test the interaction {next(iter(design.interactions))!r}: "
+                "effects that add in expression do not add in orderings. Use CalibratedTest."
             )
         if not self.joint_tests and design.has_joint_tests:
             raise ValueError(f"{method} tests one effect at a time. For a joint test, use Limma.")

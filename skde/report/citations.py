@@ -206,6 +206,8 @@ def _depth(results: Any, test: Any) -> list[str]:
         source = "the median of ratios (Love et al. 2014)"
     elif name in _USES_TMM and method.input_scale != "log" and not by_cell:
         source = "TMM (Robinson and Oshlack 2010)"
+    elif method.input_scale == "log" and method.correct_depth and not by_cell:
+        return ["Where changed genes biased the samples, these were centred on the unchanged ones."]
     else:
         return []
     sentences = [f"Depths were normalised by {source}."]

@@ -16,6 +16,7 @@ SETS = {f"set{i}": [f"g{25 * i + j}" for j in range(25)] for i in range(20)}
 def test_it_equals_limma(name, threshold):
     study, theirs = read_study(name), read_r(name, "camera")
     de = skde.Limma(design=study.design, contrast=study.term, sample_key=None)
+    de.set_params(correct_depth=name != "interaction")  # R tests those that rest on zeros
     de.set_params(min_log2_fold_change=threshold).fit(study.counts, study.labels)
     ours, preset = (
         camera(de, SETS, correlation=own).set_index("gene_set").loc[theirs.index]

@@ -20,7 +20,7 @@ def assert_equals_scipy(results, values, y, rtol=1e-8):
 def test_equals_scipy(unit, scale, reference):
     values, y = make_values(scale)
     results = fit(TTest, values, y, unit, scale, reference=reference, variance="welch")
-    values = normalised(values, unit, scale)
+    values = normalised(values, unit, "counts" if unit == "sample" and scale != "log" else scale)
     assert results["contrast"].nunique() == (4 if reference == "rest" else 3)
     assert_equals_scipy(results, values if scale == "log" else np.log1p(values), y)
 

@@ -67,7 +67,8 @@ def fit_contrasts(
         values, tested = data.values, np.ones(len(data.genes), bool)
         if len(rows) < len(values):
             values = values[rows]
-            tested = enough_counts(values) if data.scale == "counts" else np.ptp(values, axis=0) > 0
+            is_filtered = data.filter_genes and data.scale == "counts"
+            tested = enough_counts(values) if is_filtered else np.ptp(values, axis=0) > 0
             tested = tested | (tested.sum() < MIN_GENES)
         response = _response(data, rows, tested, scores)
         centre = not data.depth_is_known or scores is not None

@@ -140,6 +140,11 @@ class MRFDifferentialExpression(DifferentialExpression[Any]):
                 f"MRFDifferentialExpression, not on {type(method).__name__}."
             )
         if self.n_factors is not None:
+            if method.n_factors not in (self.n_factors, type(method).n_factors):
+                raise ValueError(
+                    f"n_factors is {self.n_factors!r} on MRFDifferentialExpression and "
+                    f"{method.n_factors!r} on its evidence. Set only one."
+                )
             method.set_params(n_factors=self.n_factors)
         return method.set_params(**{name: getattr(self, name) for name in _SHARED})
 

@@ -114,6 +114,7 @@ class RankCompV3(DifferentialExpression[_Fit]):
         return Support(
             covariates=calibrated,
             joint_tests=False,
+            interactions=False,
             constant_genes=not calibrated,
             own_factors=calibrated,
         )
