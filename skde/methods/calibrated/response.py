@@ -66,7 +66,7 @@ def log_response(values: np.ndarray, centre: bool) -> Response:
     """
     level = values.mean(axis=0)
     values = values - level
-    trends = _robust_trends(values, level) if centre else 0
+    trends = _trends(values, level) if centre else 0
     return Response(values - trends, np.zeros(values.shape), level)
 
 
@@ -82,14 +82,8 @@ def score_response(scores: np.ndarray) -> Response:
     return Response(values - depths * _trends(slopes, level), counting, level)
 
 
-def _trends(values: np.ndarray, level: np.ndarray) -> np.ndarray:
-    """Smooth each row over the genes' levels; too few genes to show a trend have none."""
-    basis = level_basis(level, 12)
-    return (basis @ np.linalg.lstsq(basis, values.T)[0]).T * (basis.shape[1] > 1)
-
-
-def _robust_trends(values: np.ndarray, level: np.ndarray) -> np.ndarray | float:
-    """Smooth as `_trends` does, but give the genes that vary most no say.
+def _trends(values: np.ndarray, level: np.ndarray) -> np.ndarray | float:
+    """Smooth each row over the genes' levels, giving the genes that vary most no say.
 
     A response would otherwise drag along the unchanged genes of its level. A slight penalty on
     steps keeps the curve flat where only such genes are.

@@ -110,3 +110,11 @@ def test_a_given_depth_is_refused(given):
     labels = pd.DataFrame({"condition": list("aaabbb"), "total": 10_000})
     with pytest.raises(ValueError, match="only how genes are ordered"):
         RankCompV3(sample_key=None, **given).fit(counts, labels)
+
+
+def test_genes_that_rise_do_not_push_the_others_down():
+    rng, y, rises = np.random.default_rng(0), np.arange(16) // 8, np.arange(1200) < 180
+    means = rng.lognormal(5, 1, 1200) * rng.lognormal(0, 0.15, (16, 1200))
+    calls = RankCompV3().fit(rng.poisson(means * 4.0 ** np.outer(y, rises)), y).results_
+    assert calls["significant"][rises].mean() > 0.9
+    assert calls["significant"][~rises].sum() < 0.1 * calls["significant"].sum()
