@@ -203,11 +203,12 @@ class DifferentialExpression(SelectorMixin, BaseEstimator, Generic[Fit]):
 
     def _profiles(self, matrix: Matrix, rows: np.ndarray, design: Design) -> Profiles:
         """Take one cell type's rows, and choose the genes to test in it."""
-        # A model of counts expects fewer zeros of a deeper sample, so its interactions are safe.
+        # A model of counts expects fewer zeros of a deeper sample, so zeros cannot mislead it.
         keeps_zeros = not self.correct_depth or "log" not in self._support.scales
-        if keeps_zeros and any(c.subgroups is not None for c in design.contrasts):
+        if keeps_zeros and any(c.strata is not None for c in design.contrasts):
             design = replace(
-                design, contrasts=[replace(c, subgroups=None) for c in design.contrasts]
+                design,
+                contrasts=[replace(c, subgroups=None, strata=None) for c in design.contrasts],
             )
         options = self.input_scale, self.filter_genes, self._support.constant_genes
         data: Profiles = (Cells if self._by_cell else self._samples)(matrix, rows, design, *options)

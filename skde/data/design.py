@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -27,7 +27,8 @@ class Contrast:
     ``weights`` has a column for each of the design matrix, and a row for each degree of freedom:
     one, except in a joint test. ``test`` and ``reference`` hold codes of ``Design.groups``; for a
     slope or a coefficient, each holds all of them. In an interaction of factors, ``subgroups``
-    numbers the rows by their levels.
+    numbers the rows by their levels. With covariates or weights, ``strata`` numbers them by the
+    levels of all the design's factors.
     """
 
     name: str
@@ -35,6 +36,7 @@ class Contrast:
     test: np.ndarray
     reference: np.ndarray
     subgroups: np.ndarray | None = None
+    strata: np.ndarray | None = None
 
     def null_basis(self) -> np.ndarray:
         """Return ``B`` such that ``design.matrix @ B`` is the model without the tested effect."""
@@ -227,6 +229,9 @@ class StudyDesign:
         means = {key: self._level_means(*key, rows, leaders) for key in asked}
 
         contrasts, group_sizes = [], np.bincount(groups)
+        factors, strata = self.table.select_dtypes("category"), None
+        if self.model is not None and not self.is_plain and factors.shape[1]:
+            strata = combine_codes(factors.iloc[rows])[0]
         for spec in specs:
             full = self._contrast(spec, means, leaders, group_sizes)
             weights = full.weights[:, kept]
@@ -240,7 +245,7 @@ class StudyDesign:
                 reason = "the effect is confounded with the random term: it needs more donors"
             else:
                 subgroups = self._subgroups(spec.name, rows)
-                contrasts.append(Contrast(full.name, weights, full.test, full.reference, subgroups))
+                contrasts.append(replace(full, weights=weights, subgroups=subgroups, strata=strata))
                 continue
             skipped.append(Skipped(reason, spec.name))
         blocks = None

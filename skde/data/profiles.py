@@ -10,8 +10,8 @@ import scipy.sparse as sp
 
 from skde.data.depth import given_depths
 from skde.data.design import Contrast, Design
-from skde.data.interactions import rests_on_zeros
-from skde.data.sides import compares_levels
+from skde.data.interactions import follows_depth, rests_on_zeros
+from skde.data.sides import compares_levels, row_weights
 from skde.matrix.container import Matrix
 from skde.matrix.moments import GroupMoments, missing_group
 from skde.matrix.rows import SparseRows
@@ -42,6 +42,7 @@ class Profiles(ABC):
 
     pseudocount = 0.01
     log_offset = 1.0  # what is added to normalised values before their logs are taken
+    zeros_follow_depth = False  # in the logs of counts
 
     def __init__(
         self,
@@ -148,9 +149,11 @@ class Profiles(ABC):
         """Give a status to the genes that are expressed only outside the sides of ``contrast``."""
         absent = (means[0] == 0) & (means[1] == 0) & compares_levels(contrast)
         if contrast.subgroups is not None:
-            by_row = contrast.weights @ np.linalg.pinv(self.design.matrix)
-            detected = self.source[self.rows] != 0
+            by_row, detected = row_weights(self.design, contrast), self.source[self.rows] != 0
             absent = rests_on_zeros(by_row, contrast.subgroups, detected)[self.genes]
+        if contrast.strata is not None and self.scale == "counts" and self.zeros_follow_depth:
+            by_row = row_weights(self.design, contrast)
+            absent |= follows_depth(by_row, contrast.strata, self.values, self.depths)
         return {STATUSES[NOT_EXPRESSED]: absent}
 
     def why_no_genes(self) -> str:

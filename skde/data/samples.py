@@ -20,6 +20,7 @@ class Samples(Profiles):
     """Bulk or pseudobulk samples. Normalised counts are per million."""
 
     log_shifts: np.ndarray | None = None  # what to take from each row of log input
+    zeros_follow_depth = True
 
     @property
     def pseudocount(self) -> float:  # type: ignore[override]

@@ -30,6 +30,15 @@ def is_against_rest(design: Design, contrast: Contrast) -> bool:
     return is_pair and n_test < n_reference == len(design.group_sizes) - n_test
 
 
+def row_weights(design: Design, contrast: Contrast) -> np.ndarray:
+    """Return each row's part in the effect, degrees of freedom by rows, however it is coded.
+
+    They are scaled so that an effect is a difference between two weighted means of rows.
+    """
+    basis = np.linalg.qr((contrast.weights @ np.linalg.pinv(design.matrix)).T)[0].T
+    return 2 * basis / np.linalg.norm(basis, axis=0).sum()
+
+
 def covariates(design: Design, contrast: Contrast, rows: np.ndarray) -> np.ndarray:
     """Return an intercept and the columns that ``contrast`` leaves alone and that vary."""
     if design.columns is None:

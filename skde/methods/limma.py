@@ -10,12 +10,15 @@ import numpy as np
 from skde.base import DifferentialExpression
 from skde.data.design import Design
 from skde.data.profiles import Profiles
+from skde.data.sides import row_weights
 from skde.data.support import Support
 from skde.results import Residuals, Statistics
 from skde.stats.linear import LinearModel
 from skde.stats.normalization import log_cpm
 from skde.stats.shrinkage import shrink_variances
 from skde.stats.voom import voom
+
+_MOST_EXTRA_ZEROS = 0.05  # as a share of the genes
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -83,8 +86,27 @@ class Limma(DifferentialExpression):
         if data.scale != "counts" or (
             self.weights == "voom" and self._by_cell and self.correct_depth
         ):
-            return data.log_values(), None
+            return level_logs(data, self.correct_depth and not self._by_cell), None
         return log_counts(data.values, data.depths, model, self.weights)
+
+
+def level_logs(data: Profiles, correct_depth: bool) -> np.ndarray:
+    """Return log values, centred on genes of similar level if one side has many more zeros.
+
+    Depth then shifts the rare genes, and no one number for each sample can undo that.
+    """
+    logs, design = data.log_values(), data.design
+    if not correct_depth or data.depth_is_known:
+        return logs
+    zeros = (logs == logs.min(axis=1, keepdims=True)).sum(axis=1)
+    most = _MOST_EXTRA_ZEROS * logs.shape[1]
+    gaps = (np.linalg.norm(row_weights(design, c) @ zeros) for c in design.contrasts)
+    if np.ptp(zeros) <= most or max(gaps) <= most:
+        return logs
+    from skde.methods.calibrated.response import log_response  # only rarely needed
+
+    centred = log_response(logs, centre=True)
+    return centred.values + centred.level
 
 
 def log_counts(

@@ -122,3 +122,43 @@ def test_a_panel_whose_unchanged_genes_are_zero_in_some_samples():
     counts.loc[obs["condition"] != "b", "g10":] = 0
     with pytest.raises(ValueError, match="seem unchanged are all zero"):
         fit("limma", counts, obs)
+
+
+@over(CROSSED)
+@pytest.mark.parametrize("depth", [1, 4])
+@pytest.mark.parametrize(
+    ("design", "contrast"),
+    [
+        ("~ line * condition", None),
+        ("~ line + condition", None),
+        ("~ line * dose", "line:dose"),
+        ("~ 0 + group", {"group[wta]": -1, "group[wtb]": 1, "group[koa]": -1, "group[kob]": 1}),
+    ],
+)
+def test_structural_zeros_under_a_covariate(name, depth, design, contrast):
+    folds = np.ones((4, 200)) * [[1], [depth], [1], [1]]
+    folds[:2, :10] = folds[::2, 10:15] = 0  # off in one line; knocked out
+    counts, obs = study(folds, "abab", 4, level=7)
+    obs["group"] = obs["line"] + obs["condition"]
+    obs["dose"] = (obs["condition"] == "b") * 100 + np.linspace(0, 9.5, 16)
+    design += " + (1|pair)" * (name == "dream")
+    key = "group" if "group" in design else "line" if "dose" in design else "condition"
+    table = fit(name, counts, obs, design=design, contrast=contrast, condition_key=key)
+    is_tested = depth == 1 or name in COUNTS_ONLY
+    assert (table["status"][:10] == ("ok" if is_tested else "not expressed")).all()
+    assert (table["status"][10:] == "ok").all()
+
+
+@over(["limma", "dream", "calibrated", "mrf"])
+@pytest.mark.parametrize("scale", ["log", "normalized"])
+def test_shallow_samples_of_unequal_depth(name, scale):
+    def called(change):
+        folds = np.ones((2, 1200)) * [[1], [8]]
+        folds[1, :60] *= change
+        counts, obs = study(folds, n=12, level=1)
+        cpm = counts.div(counts.sum(axis=1), axis=0) * 1e6
+        X = np.log2(1 + cpm) if scale == "log" else cpm
+        return fit(name, X, obs, input_scale=scale)["significant"]
+
+    assert not called(1).any()
+    assert called(4)[:60].mean() > 0.5

@@ -14,7 +14,7 @@ from skde.data.profiles import Profiles
 from skde.data.replication import check_samples_as_blocks
 from skde.data.support import Support
 from skde.methods.dream.mixed_model import MixedModel
-from skde.methods.limma import Limma
+from skde.methods.limma import Limma, level_logs
 from skde.results import Statistics
 from skde.stats.linear import LinearModel
 from skde.stats.shrinkage import shrink_variances
@@ -129,7 +129,7 @@ class Dream(DifferentialExpression):
         if data.scale != "counts" or (
             self.weights == "voom" and self._by_cell and self.correct_depth
         ):
-            return data.log_values(), None
+            return level_logs(data, self.correct_depth and not self._by_cell), None
         if self.weights == "voom":
             response, weights = voom(data.values, data.depths, LinearModel(design.matrix))
         else:
