@@ -10,15 +10,13 @@ import numpy as np
 from skde.base import DifferentialExpression
 from skde.data.design import Design
 from skde.data.profiles import Profiles
-from skde.data.sides import row_weights
 from skde.data.support import Support
+from skde.data.zeros import zeros_differ
 from skde.results import Residuals, Statistics
 from skde.stats.linear import LinearModel
 from skde.stats.normalization import log_cpm
 from skde.stats.shrinkage import shrink_variances
 from skde.stats.voom import voom
-
-_MOST_EXTRA_ZEROS = 0.05  # as a share of the genes
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -95,13 +93,8 @@ def level_logs(data: Profiles, correct_depth: bool) -> np.ndarray:
 
     Depth then shifts the rare genes, and no one number for each sample can undo that.
     """
-    logs, design = data.log_values(), data.design
-    if not correct_depth or data.depth_is_known:
-        return logs
-    zeros = (logs == logs.min(axis=1, keepdims=True)).sum(axis=1)
-    most = _MOST_EXTRA_ZEROS * logs.shape[1]
-    gaps = (np.linalg.norm(row_weights(design, c) @ zeros) for c in design.contrasts)
-    if np.ptp(zeros) <= most or max(gaps) <= most:
+    logs = data.log_values()
+    if not (correct_depth and zeros_differ(data)):
         return logs
     from skde.methods.calibrated.response import log_response  # only rarely needed
 

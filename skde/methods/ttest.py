@@ -10,6 +10,7 @@ from skde.data.design import Contrast, Design
 from skde.data.profiles import Profiles
 from skde.data.sides import side_sizes
 from skde.data.support import MILD_DEPTH_RATIO, Support
+from skde.data.zeros import refuse_unequal_zeros
 from skde.matrix.moments import Moments
 from skde.parallel import thread_map
 from skde.results import Statistics
@@ -49,6 +50,8 @@ class TTest(DifferentialExpression):
     }
 
     def _test(self, data: Profiles, design: Design) -> list[Statistics]:
+        if self.correct_depth:
+            refuse_unequal_zeros(data, "TTest")
         moments = data.log_moments()
 
         def test(contrast: Contrast) -> Statistics:

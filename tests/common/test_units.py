@@ -162,3 +162,14 @@ def test_shallow_samples_of_unequal_depth(name, scale):
 
     assert not called(1).any()
     assert called(4)[:60].mean() > 0.5
+
+
+@over(["ttest", "wilcoxon"])
+def test_tests_that_cannot_centre_refuse_shallow_samples_of_unequal_depth(name):
+    def logs(depth):
+        counts, obs = study(np.ones((2, 1200)) * [[1], [depth]], n=12, level=1)
+        return np.log2(1 + counts.div(counts.sum(axis=1), axis=0) * 1e6), obs
+
+    assert fit(name, *logs(1), input_scale="log")["significant"].sum() <= 1
+    with pytest.raises(ValueError, match="many more zeros"):
+        fit(name, *logs(8), input_scale="log")

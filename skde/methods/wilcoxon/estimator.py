@@ -10,6 +10,7 @@ from skde.data.design import Contrast, Design
 from skde.data.profiles import Profiles
 from skde.data.sides import side_sizes
 from skde.data.support import MILD_DEPTH_RATIO, Support
+from skde.data.zeros import refuse_unequal_zeros
 from skde.matrix.columns import Columns, map_columns
 from skde.methods.wilcoxon.rank_sums import rank_sums
 from skde.parallel import thread_map
@@ -40,6 +41,8 @@ class Wilcoxon(DifferentialExpression):
     _support = Support(depth_tolerance=MILD_DEPTH_RATIO)
 
     def _test(self, data: Profiles, design: Design) -> list[Statistics]:
+        if self.correct_depth:
+            refuse_unequal_zeros(data, "Wilcoxon")
         wins, variances = _mann_whitney(data, design)
 
         def test(i: int) -> Statistics:
