@@ -163,7 +163,7 @@ def test_interferon_does_not_leak_into_the_null(shared, name):
 
 def test_rare_genes_are_spiked_too():
     adata = cohort(n_cell_types=1).adata
-    adata.X = np.asarray(adata.to_df())
+    adata.X = np.array(adata.to_df())
     adata.X[:, 100:] = np.random.default_rng(0).poisson(1, (adata.n_obs, 200))
     rows = audit(Limma(), adata, repeats=2, effect_size=3, per_repeat=True, n_jobs=1)
     rows = rows.query("scenario != 'null'")

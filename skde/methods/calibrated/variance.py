@@ -135,7 +135,14 @@ def _null_distribution(
 def noise_correlation(
     fits: list[Effects], genes: list[np.ndarray], replicates: list[np.ndarray]
 ) -> float:
-    """Return how the donors' part of a gene's noise correlates between two cell types."""
+    """Return how the donors' part of a gene's noise correlates between two cell types.
+
+    It is NaN if many pairs of cell types have no sample in common, though they may share donors.
+    """
+    size = max(own.max() for own in replicates) + 1
+    members = np.array([np.bincount(own, minlength=size) for own in replicates], float)
+    if (members @ members.T > 0).mean() < 0.75:
+        return np.nan
     probes = [own[fit.probes] for fit, own in zip(fits, genes, strict=True)]
     (_, columns), (_, rows) = (
         np.unique(np.concatenate(x), return_inverse=True) for x in (probes, replicates)

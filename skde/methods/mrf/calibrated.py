@@ -1,5 +1,7 @@
 """The calibrated mode: fit the mixture to each neighbourhood of cell types."""
 
+from dataclasses import replace
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -26,7 +28,13 @@ def fit_calibrated(
     parts = [block_evidence(block, centre) for block in blocks]
     evidence = on_grid(parts, [block.genes for block in blocks], genes.shape[0])
     known = [b.statistics for b in blocks if isinstance(b.statistics, CalibratedStatistics)]
-    noise = (known and known[0].noise) or SharedNoise(_quiet_correlation(evidence))
+    noise, signs = (known and known[0].noise) or SharedNoise(np.nan), np.ones(len(blocks), int)
+    if np.isnan(noise.correlation):
+        signs = _noise_signs(evidence)
+        evidence = replace(evidence, effect=evidence.effect * signs.astype(np.float32))
+        noise = noise._replace(
+            correlation=_quiet_correlation(evidence) / np.nanmean(evidence.share)
+        )
     weights = cell_types / (cell_types.max() or 1) + np.eye(len(blocks))
     neighbourhoods, own = np.unique(weights, axis=0, return_inverse=True)
 
@@ -41,7 +49,7 @@ def fit_calibrated(
         for c in np.flatnonzero(own == i).tolist():
             where, z = (blocks[c].genes, int(at.searchsorted(c))), blocks[c].statistics.z
             posterior = np.minimum(fit.down[where] + fit.up[where], 1)
-            chance = false_sign(fit, *where, z)
+            chance = false_sign(fit, *where, z * signs[c])
             sites[c] = Sites(fit.lfdr[where], fit.prior[where], posterior, chance, _z(chance, z))
             traces.append(fit.trace)
     n_iter = max(map(len, traces))
@@ -53,6 +61,19 @@ def _z(chance: np.ndarray, own: np.ndarray) -> np.ndarray:
     """Put the chance of a false sign on the normal scale; past its range, the evidence orders."""
     z = abs(z_from_log_p(np.log(np.maximum(chance, _LEAST_CHANCE))))
     return np.copysign(np.where(chance > _LEAST_CHANCE, z, np.hypot(z, own / 2)), own)
+
+
+def _noise_signs(evidence: Evidence) -> np.ndarray:
+    """Return -1 for the cell types whose noise runs against the others', as if swapped."""
+    z = evidence.effect / evidence.error
+    quiet = np.where(abs(z) < 1, z, 0)
+    products = quiet.T @ quiet
+    signs = np.where(np.linalg.eigh(products - np.diag(products.diagonal()))[1][:, -1] < 0, -1, 1)
+    signs *= signs[0]
+    gain = _quiet_correlation(replace(evidence, effect=evidence.effect * signs))
+    gain -= max(_quiet_correlation(evidence), 0)
+    n_pairs = len(z) * len(signs) * max(len(signs) - 1, 1) / 2
+    return signs if gain > 15 / np.sqrt(n_pairs) else np.ones_like(signs)  # about 3 standard errors
 
 
 def _quiet_correlation(evidence: Evidence) -> float:

@@ -112,3 +112,22 @@ def test_the_samplers_parameters_are_refused():
     adata = make_cohort(pseudobulk=True, n_genes=100).adata
     with pytest.raises(ValueError, match="n_sweeps and burn_in"):
         MRFDifferentialExpression(n_sweeps=100).fit(adata)
+
+
+@pytest.mark.parametrize("change", ["swapped sides", "own sample ids"])
+def test_fdr_holds_when_cell_types_share_donors_but_no_sample_labels(change):
+    rates = []
+    for seed in range(5):
+        study = make_cohort(pseudobulk=True, n_cell_types=6, n_genes=2000, random_state=seed)
+        obs, truth = study.adata.obs, study.truth
+        del obs["donor"]
+        if change == "swapped sides":
+            half = obs["cell_type"].unique()[::2]
+            swap = obs["cell_type"].isin(half)
+            obs.loc[swap, "condition"] = np.where(obs["condition"][swap] == "ctrl", "case", "ctrl")
+            truth.loc[truth["cell_type"].isin(half), "log2_fold_change"] *= -1
+        else:
+            obs["sample"] = obs["sample"].astype(str) + obs["cell_type"].astype(str)
+        method = MRFDifferentialExpression(design="~ condition").fit(study.adata)
+        rates.append(evaluate(method, study, fdr_scope="cell_type")["fdr"])
+    assert np.mean(rates) <= 0.06
