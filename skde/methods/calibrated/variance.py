@@ -125,7 +125,9 @@ def _null_distribution(
 
     z = abs(z_from_t(fit.effect / np.sqrt(variance), df))
     tails = special.log_ndtr(-np.vstack([z, wide_z]))
-    log_p = np.log(2) + special.logsumexp(tails, axis=0, b=np.vstack([1 - outlier, chances]))
+    with np.errstate(divide="ignore"):
+        tails += np.log(np.vstack([1 / (1 + odds.sum(axis=0)), chances]))
+    log_p = np.log(2) + np.logaddexp.reduce(tails)
     density = (chances * np.exp(-(wide_z**2) / 2) / np.sqrt(2 * np.pi * wide)).sum(axis=0)
     share = np.clip(1 - fit.counting / variance, 0.1, 1)
     evidence = Evidence(fit.effect, np.sqrt(variance), df, share, outlier, density)
