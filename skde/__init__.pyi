@@ -22,4 +22,4 @@ from .pipeline import Pipeline as Pipeline
 from .pseudobulk import PseudoBulk as PseudoBulk
 from .samples.checks import check_samples as check_samples
 from .samples.composition import Composition as Composition
-from .samples.variance import variance_partition as variance_partition
+from .samples.partition import variance_partition as variance_partition

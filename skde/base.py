@@ -37,7 +37,7 @@ from skde.data.resemblance import Resemblance
 from skde.data.samples import Samples
 from skde.data.support import Support
 from skde.data.thinning import at_equal_depth
-from skde.effects import beyond_threshold, with_sizes
+from skde.effect_sizes import beyond_threshold, with_sizes
 from skde.matrix.container import Matrix, is_anndata, read_matrix, record_features
 from skde.matrix.csr import as_csr
 from skde.matrix.gene_names import select_genes

@@ -13,7 +13,7 @@ from skde.data.formula import parse_formula, quote
 from skde.expression import read_expression
 from skde.samples.checks import check_samples
 from skde.samples.composition import Composition
-from skde.samples.variance import variance_partition
+from skde.samples.partition import variance_partition
 
 _MOST_SHOWN = 12
 _HEADINGS = {

@@ -1,8 +1,5 @@
 from .calls import calls_per_cell_type as calls_per_cell_type
 from .calls import upset as upset
-from .cohort import composition as composition
-from .cohort import sample_findings as sample_findings
-from .cohort import variance_shares as variance_shares
 from .follow_up import forest as forest
 from .follow_up import gene_set_heatmap as gene_set_heatmap
 from .follow_up import power_curve as power_curve
@@ -18,3 +15,6 @@ from .per_sample import sample_pca as sample_pca
 from .performance import comparison_boxplot as comparison_boxplot
 from .performance import concordance_curve as concordance_curve
 from .performance import roc_curve as roc_curve
+from .sample_checks import composition as composition
+from .sample_checks import sample_findings as sample_findings
+from .sample_checks import variance_shares as variance_shares

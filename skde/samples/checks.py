@@ -17,8 +17,8 @@ from skde.data.sides import compares_levels
 from skde.data.spelling import as_levels, is_id_name
 from skde.expression import Expression
 from skde.matrix.values import COUNTS
+from skde.samples.reading import MOST_SAMPLES, read_study, whole_samples
 from skde.samples.scores import LeftOut, abundant_genes, distances, root_ratios
-from skde.samples.study import MOST_SAMPLES, read_study, whole_samples
 from skde.stats.linear import LinearModel
 from skde.stats.tails import p_from_z
 from skde.validation.choices import listing

@@ -20,7 +20,7 @@ from skde.methods.dream import Dream
 from skde.methods.dream.mixed_model import MixedModel
 from skde.parallel import threads
 from skde.results import contrast_table
-from skde.samples.study import whole_samples
+from skde.samples.reading import whole_samples
 from skde.stats.fdr import benjamini_hochberg
 from skde.stats.linear import LinearModel
 from skde.stats.shrinkage import shrink_variances

@@ -5,8 +5,8 @@ from .generators.scenarios import SCENARIOS as SCENARIOS
 from .harness.auditing import audit as audit
 from .harness.comparison import compare as compare
 from .harness.comparison import summarize as summarize
+from .harness.confirmation import replicate as replicate
 from .harness.planning import plan as plan
-from .harness.replication import replicate as replicate
 from .spiking.real import shuffle_conditions as shuffle_conditions
 from .spiking.real import spike_in as spike_in
 from .study import Study as Study

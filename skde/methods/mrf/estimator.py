@@ -17,7 +17,7 @@ from skde.data.design import Design
 from skde.data.labels import skipped_table
 from skde.data.network import check_cell_network, match_network
 from skde.data.profiles import Profiles
-from skde.effects import with_shared_sizes
+from skde.effect_sizes import with_shared_sizes
 from skde.matrix.container import Matrix
 from skde.methods.calibrated.estimator import CalibratedTest
 from skde.methods.calibrated.sites import with_q_values

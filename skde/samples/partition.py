@@ -11,7 +11,7 @@ from scipy.linalg import orth
 from skde.data.covariates import read_covariates
 from skde.data.formula import parse_formula, quote
 from skde.matrix.values import COUNTS
-from skde.samples.study import read_study
+from skde.samples.reading import read_study
 from skde.validation.choices import listing
 
 RESIDUAL = "residual"

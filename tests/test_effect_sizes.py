@@ -8,7 +8,7 @@ from scipy import stats
 
 import skde
 from examples.benchmarks.bulk_peers import run_skde
-from skde.effects import posterior_mean, t_quantile
+from skde.effect_sizes import posterior_mean, t_quantile
 from tests.common.methods import make, over
 from tests.fixtures.bulk import read_r, read_study
 from tests.studies import N_UP, make_cells
